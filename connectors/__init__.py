@@ -1,0 +1,1 @@
+"""Bytes in and out: Kafka, files and mail. Knows nothing of models."""

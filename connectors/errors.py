@@ -1,0 +1,17 @@
+"""What can go wrong between the filter and the outside."""
+
+
+class ConnectorError(Exception):
+    """The base of this package's errors. Each message is fit to show to a user."""
+
+
+class FileError(ConnectorError):
+    """A file can't be read or written as asked."""
+
+
+class TransportError(ConnectorError):
+    """The brokers can't be reached, or refused something."""
+
+
+class MissingRecordsError(TransportError):
+    """A log no longer holds the offset that was asked for."""

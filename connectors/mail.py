@@ -1,0 +1,81 @@
+"""An RFC 5322 message as the text that its reader would see, and what surrounds that text."""
+
+import re
+from dataclasses import dataclass, field
+
+from fast_mail_parser import ParseError, PyLazyMimePart, parse_email_tree, walk
+from selectolax.lexbor import LexborHTMLParser
+
+_CHARSET = re.compile(r"charset\s*=\s*[\"']?([\w.:-]+)", re.IGNORECASE)
+# Tags that break a line. Others, like <b>, may stand inside a word.
+_BREAK = re.compile(r"<(?=/?(?:p|br|div|td|th|tr|li|h[1-6]|hr|title|option)\b)", re.IGNORECASE)
+
+
+@dataclass
+class Mail:
+    headers: dict[str, list[str]] = field(default_factory=dict)  # by lower-case name, decoded
+    texts: list[str] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+    part_types: list[str] = field(default_factory=list)
+    attachments: list[str] = field(default_factory=list)
+    broken: bool = False
+
+
+def parse_mail(source: str) -> Mail:
+    """Never fails: if a part can't be decoded, the whole source is added as plain text."""
+    mail = Mail()
+    try:
+        root = parse_email_tree(source.lstrip().encode(), mode="lazy")
+    except ParseError:
+        return Mail(texts=[source], broken=True)
+    mail.headers = _headers(root)
+    for part in walk(root):
+        try:
+            _add_part(mail, part)
+        except ParseError:
+            mail.broken = True
+    if mail.broken:
+        mail.texts.append(source)
+    return mail
+
+
+def _add_part(mail: Mail, part: PyLazyMimePart) -> None:
+    kind = part.content_type.lower()
+    mail.part_types.append(kind)
+    if part.filename:
+        mail.attachments.append(part.filename)
+    if kind == "text/html":
+        _add_html(mail, _text(part))
+    elif kind.startswith("text/"):
+        mail.texts.append(_text(part))
+    elif kind.startswith("multipart/") and not part.children:
+        mail.broken = True
+
+
+def _headers(part: PyLazyMimePart) -> dict[str, list[str]]:
+    headers: dict[str, list[str]] = {}
+    for name, values in part.headers.items():
+        headers.setdefault(name.lower(), []).extend(values)
+    return headers
+
+
+def _text(part: PyLazyMimePart) -> str:
+    content, headers = part.content or b"", _headers(part)
+    encoding = "".join(headers.get("content-transfer-encoding", ())).strip().lower()
+    declared = _CHARSET.search("".join(headers.get("content-type", ())))
+    # The source was text already. Only what was packed inside it is still in another charset.
+    packed = encoding in ("base64", "quoted-printable") or content.isascii()
+    try:
+        text = content.decode(declared[1] if declared and packed else "utf-8", "replace")
+        text.encode()  # UTF-7 can spell half a surrogate pair, which is no text.
+    except (LookupError, UnicodeError):
+        return content.decode(errors="replace")
+    return text
+
+
+def _add_html(mail: Mail, html: str) -> None:
+    tree = LexborHTMLParser(_BREAK.sub(" <", html))
+    for node in tree.css("[href], [src]"):
+        mail.links.append(node.attrs.get("href") or node.attrs.get("src") or "")
+    tree.strip_tags(["script", "style"])
+    mail.texts.append(tree.text())

@@ -1,0 +1,212 @@
+"""A batch of rows with any fields, as sparse Arrow columns.
+
+Every source ends up here, so a value means the same whether it came from Kafka, JSON Lines, CSV or
+Parquet. Nested fields get dotted names, a list repeats its field, and a null is simply absent.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jiter
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+MAX_DEPTH = 16
+MAX_VALUES = 2000
+
+Indices = NDArray[np.int64]
+Conversion = Callable[[pa.Array], pa.Array]
+
+
+class Column(NamedTuple):
+    """The values of one name and type. `rows` says whose each one is."""
+
+    name: str
+    rows: Indices
+    values: pa.Array
+
+    def where(self, keep: NDArray[np.bool_]) -> "Column":
+        return self if keep.all() else Column(self.name, self.rows[keep], self.values.filter(keep))
+
+
+class Problem(NamedTuple):
+    """Why a row can't be used, and the field to blame if there is one."""
+
+    cause: str
+    field: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.cause}" if self.field else self.cause
+
+
+@dataclass
+class Rows:
+    """Columns, and the first problem found with each unusable row."""
+
+    count: int
+    columns: list[Column] = field(default_factory=list)
+    problems: dict[int, Problem] = field(default_factory=dict)
+
+    def refuse(self, rows: Indices | Sequence[int], cause: str, field: str | None = None) -> None:
+        for row in rows:
+            self.problems.setdefault(int(row), Problem(cause, field))
+
+    def usable(self) -> Indices:
+        return np.delete(np.arange(self.count), list(self.problems))
+
+
+def from_json(payloads: Sequence[bytes | None], max_bytes: int) -> Rows:
+    """One row for each JSON object. Anything else is a problem of its own row only."""
+    rows = Rows(len(payloads))
+    objects: list[dict[str, Any]] = []
+    for row, payload in enumerate(payloads):
+        try:
+            objects.append(_parse_object(payload, max_bytes))
+        except ValueError as error:
+            rows.refuse([row], str(error))
+            objects.append({})
+    _add_objects(rows, "", np.arange(rows.count), objects, depth=1)
+    return _within_limits(rows)
+
+
+def from_arrow(batch: pa.RecordBatch) -> Rows:
+    rows = Rows(batch.num_rows)
+    everyone = np.arange(rows.count)
+    for name, values in zip(batch.schema.names, batch.columns, strict=True):
+        rows.columns.extend(_flatten(Column(name, everyone, values)))
+    return _within_limits(rows)
+
+
+def convert(column: Column, *conversions: Conversion) -> tuple[list[Column], list[Column]]:
+    """The parts of a column that some conversion takes, and the single values that none does.
+
+    Arrow converts all of an array or nothing, so a column with bad values is halved until they
+    stand alone.
+    """
+    for conversion in conversions:
+        try:
+            return [column._replace(values=conversion(column.values))], []
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+            continue
+    name, rows, values = column
+    if len(rows) <= 1:
+        return [], [column]
+    half = len(rows) // 2
+    converted, refused = convert(Column(name, rows[:half], values[:half]), *conversions)
+    more, more_refused = convert(Column(name, rows[half:], values[half:]), *conversions)
+    return converted + more, refused + more_refused
+
+
+def mask(flags: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(flags.to_numpy(zero_copy_only=False))
+
+
+def _parse_object(payload: bytes | None, max_bytes: int) -> dict[str, Any]:
+    if payload is None:
+        raise ValueError("the record has no value")
+    if len(payload) > max_bytes:
+        raise ValueError(f"{len(payload):,} bytes is over the limit of {max_bytes:,}")
+    try:
+        # jiter also takes the NaN and Infinity that Python's own encoder writes.
+        value = jiter.from_json(payload, cache_mode="keys")
+    except ValueError as error:
+        raise ValueError(f"not JSON: {str(error).replace('line 1 ', '')}") from None
+    if not isinstance(value, dict):
+        raise ValueError("not a JSON object")
+    return value
+
+
+def _add_objects(
+    rows: Rows, prefix: str, owners: Indices, objects: Sequence[dict[str, Any]], depth: int
+) -> None:
+    # Objects with the same keys transpose into columns without a Python step for each value.
+    for keys, places in _group(list(map(tuple, objects))).items():
+        if len(keys) > MAX_VALUES:
+            rows.refuse(owners[places], f"more than {MAX_VALUES:,} values")
+            continue
+        alike = objects if len(places) == len(objects) else [objects[i] for i in places]
+        for key, values in zip(keys, zip(*map(dict.values, alike), strict=True), strict=True):
+            _add_values(rows, prefix + key, owners[places], values, depth)
+
+
+def _add_values(rows: Rows, name: str, owners: Indices, values: Sequence[Any], depth: int) -> None:
+    for kind, places in _group(list(map(type, values))).items():
+        alike = values if len(places) == len(values) else [values[i] for i in places]
+        whose = owners[places]
+        if kind in (dict, list) and depth == MAX_DEPTH:
+            rows.refuse(whose, f"nested more than {MAX_DEPTH} deep", name)
+        elif kind is dict:
+            _add_objects(rows, f"{name}.", whose, alike, depth + 1)
+        elif kind is list:
+            items = [item for value in alike for item in value]
+            _add_values(rows, name, np.repeat(whose, list(map(len, alike))), items, depth + 1)
+        elif kind is int:
+            rows.columns.extend(_integer_columns(name, whose, alike))
+        elif kind is not type(None):
+            rows.columns.extend(_flatten(Column(name, whose, pa.array(alike, _ARROW_TYPES[kind]))))
+
+
+_ARROW_TYPES = {str: pa.string(), float: pa.float64(), bool: pa.bool_()}
+
+
+def _integer_columns(name: str, owners: Indices, values: Sequence[int]) -> list[Column]:
+    """Integers past 64 bits become text, so that a long id keeps every digit."""
+    try:
+        return [Column(name, owners, pa.array(values, pa.int64()))]
+    except (OverflowError, pa.ArrowInvalid):
+        fits = np.array([-(2**63) <= value < 2**63 for value in values])
+        text = Column(name, owners, pa.array(map(str, values), pa.string()))
+        small = text.where(fits)
+        return [small._replace(values=small.values.cast(pa.int64())), text.where(~fits)]
+
+
+def _group(keys: list[Any]) -> dict[Any, Indices]:
+    if keys and keys.count(keys[0]) == len(keys):
+        return {keys[0]: np.arange(len(keys))}
+    places = defaultdict(list)
+    for place, key in enumerate(keys):
+        places[key].append(place)
+    return {key: np.array(found) for key, found in places.items()}
+
+
+def _flatten(column: Column) -> Iterator[Column]:
+    if column.values.null_count:
+        column = column.where(mask(column.values.is_valid()))
+    name, rows, values = column
+    kind = values.type
+    if not len(rows):
+        return
+    if pa.types.is_dictionary(kind):
+        yield from _flatten(Column(name, rows, values.dictionary_decode()))
+    elif pa.types.is_struct(kind):
+        for part, inner in zip(kind, values.flatten(), strict=True):
+            yield from _flatten(Column(f"{name}.{part.name}", rows, inner))
+    elif pa.types.is_map(kind):
+        pairs = values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+        yield from _flatten(Column(name, rows, pairs))
+    elif pa.types.is_nested(kind):
+        owners = np.repeat(rows, pc.list_value_length(values).to_numpy())
+        yield from _flatten(Column(name, owners, values.flatten()))
+    elif kind in (pa.string(), pa.large_string(), pa.string_view()):
+        text = Column(name, rows, values.cast(pa.string()))
+        text = text.where(pc.binary_length(text.values).to_numpy() > 0)
+        if len(text.rows):
+            yield text
+    elif pa.types.is_floating(kind):
+        # NaN and infinity say nothing about size: they are missing values.
+        numbers = Column(name, rows, values.cast(pa.float64()))
+        yield numbers.where(np.isfinite(numbers.values.to_numpy()))
+    else:
+        yield column
+
+
+def _within_limits(rows: Rows) -> Rows:
+    rows.columns = [column for column in rows.columns if len(column.rows)]
+    if rows.columns:
+        counts = np.bincount(np.concatenate([column.rows for column in rows.columns]))
+        rows.refuse(np.flatnonzero(counts > MAX_VALUES), f"more than {MAX_VALUES:,} values")
+    return rows

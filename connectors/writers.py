@@ -1,0 +1,93 @@
+"""Tables written to CSV, JSON Lines or Parquet, whole or not at all."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from connectors.errors import FileError
+
+Write = Callable[[pa.Table], None]
+
+# What a spreadsheet would run as a formula.
+_FORMULA = r"^([=+@\t\r]|-.*[^\d.])"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes `path`'s place only once it is complete."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        file = draft.open("wb")
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror}") from error
+    try:
+        with file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def open_writer(path: Path, schema: pa.Schema) -> Iterator[Write]:
+    """A function that appends a table to `path`, in the format that its ending names."""
+    formats = {".csv": _csv, ".jsonl": _json_lines, ".parquet": _parquet}
+    writer = formats.get(path.suffix.lower())
+    if writer is None:
+        raise FileError(f"{path}: the name must end in {', '.join(formats)}")
+    with replacing(path) as file, writer(file, schema) as write:
+        yield write
+
+
+def json_objects(table: pa.Table) -> list[bytes]:
+    """Each row as a JSON object."""
+    row_type = msgspec.defstruct("Row", table.column_names)
+    columns = [_iso_times(column).to_pylist() for column in table.columns]
+    return list(map(msgspec.json.Encoder().encode, map(row_type, *columns)))
+
+
+def _iso_times(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not pa.types.is_timestamp(column.type):
+        return column
+    # Without its zone, a time turns into text many times faster.
+    text = column.cast(pa.timestamp(column.type.unit)).cast(pa.string())
+    return pc.binary_join_element_wise(pc.binary_replace_slice(text, 10, 11, "T"), "Z", "")
+
+
+@contextmanager
+def _json_lines(file: BinaryIO, schema: pa.Schema) -> Iterator[Write]:
+    def write(table: pa.Table) -> None:
+        file.write(b"\n".join([*json_objects(table), b""]))
+
+    yield write
+
+
+@contextmanager
+def _csv(file: BinaryIO, schema: pa.Schema) -> Iterator[Write]:
+    def cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if pa.types.is_list(column.type):
+            column = pc.binary_join(column, "; ")
+        if pa.types.is_string(column.type):
+            return pc.replace_substring_regex(column, _FORMULA, r"'\1")
+        return _iso_times(column)
+
+    def flat(table: pa.Table) -> pa.Table:
+        return pa.table(list(map(cells, table.columns)), table.column_names)
+
+    with pyarrow.csv.CSVWriter(file, flat(schema.empty_table()).schema) as writer:
+        yield lambda table: writer.write_table(flat(table))
+
+
+@contextmanager
+def _parquet(file: BinaryIO, schema: pa.Schema) -> Iterator[Write]:
+    from pyarrow.parquet import ParquetWriter
+
+    with ParquetWriter(file, schema, use_dictionary=False) as writer:
+        yield writer.write_table

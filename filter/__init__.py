@@ -1,0 +1,1 @@
+"""A real-time spam and fraud filter that learns from late labels."""

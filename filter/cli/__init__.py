@@ -1,0 +1,35 @@
+"""The `filter` command. Each command imports what it needs when it runs, so `--help` is instant."""
+
+from typing import Any
+
+import click
+
+from connectors.errors import ConnectorError, FileError
+from filter.cli.client import label, send, status
+from filter.cli.demo import demo
+from filter.cli.replay import replay
+from filter.cli.run import run
+from filter.cli.terminal import printable
+from filter.errors import FilterError, UsageError
+
+
+class _WrongInput(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (FilterError, ConnectorError, OSError) as error:
+            wrong_input = isinstance(error, UsageError | FileError)
+            failure = _WrongInput if wrong_input else click.ClickException
+            raise failure(printable(str(error))) from error
+
+
+@click.group(cls=_Commands, commands=[demo, replay, run, send, label, status])
+@click.version_option(package_name="online-filter", prog_name="filter")
+def main() -> None:
+    """A real-time spam and fraud filter that learns from late labels."""

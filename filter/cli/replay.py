@@ -1,0 +1,115 @@
+"""`filter replay`."""
+
+import json
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from filter.cli.options import EXISTING_FILE, delay_option, pairs, stream_option, with_settings
+from filter.cli.terminal import announce_compiling, console, printable, progress_bar
+from filter.errors import UsageError
+from filter.settings import RoleSettings, Settings, listed
+
+_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=EXISTING_FILE)
+@click.option(
+    "--map",
+    "mapped",
+    multiple=True,
+    metavar="ROLE=COLUMN[,COLUMN]",
+    callback=pairs,
+    help=f"Give columns a role: {', '.join(RoleSettings.__struct_fields__)}.",
+)
+@delay_option
+@click.option("--labels", type=EXISTING_FILE, help="Label records, each learned at its own time.")
+@stream_option
+@click.option("--out", type=_OUTPUT, help="Write the verdicts: .csv, .jsonl or .parquet.")
+@click.option("--summary", type=_OUTPUT, help="Write the closing figures as JSON.")
+@click.option(
+    "--state",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Resume from and save to this folder, which `filter run` can use too.",
+)
+@with_settings()
+def replay(
+    settings: Settings,
+    files: tuple[Path, ...],
+    mapped: list[tuple[str, str]],
+    delay: str,
+    labels: Path | None,
+    stream: str | None,
+    out: Path | None,
+    summary: Path | None,
+    state: Path | None,
+) -> None:
+    """Score past events from CSV, JSON Lines or Parquet files, learning as labels fall due."""
+    from connectors.writers import replacing
+    from filter.feedback.delays import Delay
+    from filter.replay import Job
+    from filter.replay import replay as run
+
+    _check_outputs([*files, labels], [out, summary])
+    job = Job(files, _roles(mapped), Delay.parse(delay), stream, labels, out, state)
+    announce_compiling()
+    with ExitStack() as stack:
+        # Opened first, so that a wrong path doesn't cost the whole run.
+        summary_file = stack.enter_context(replacing(summary)) if summary else None
+        figures = run(job, settings, stack.enter_context(progress_bar("Replaying")))
+        if summary_file:
+            summary_file.write(json.dumps(figures, indent=2).encode() + b"\n")
+    _show(figures, settings)
+
+
+def _roles(mapped: list[tuple[str, str]]) -> RoleSettings:
+    roles: dict[str, list[str]] = defaultdict(list)
+    for role, columns in mapped:
+        if role not in RoleSettings.__struct_fields__:
+            known = ", ".join(RoleSettings.__struct_fields__)
+            raise UsageError(f"--map: {role} is not a role; the roles are {known}")
+        roles[role] += listed(columns)
+    return RoleSettings(**roles)
+
+
+def _check_outputs(inputs: list[Path | None], outputs: list[Path | None]) -> None:
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise UsageError(f"{path} is named twice, and would be overwritten")
+        taken.add(path.resolve())
+
+
+def _show(figures: dict[str, Any], settings: Settings) -> None:
+    from rich.table import Table
+
+    def number(value: float | None) -> str:
+        return "-" if value is None else f"{value:.4f}"
+
+    table = Table(box=None, show_header=False, pad_edge=False)
+    table.add_column(style="bold", no_wrap=True)
+    table.add_row("Stream", figures["stream"])
+    for role, names in figures["roles"].items():
+        table.add_row(f"  {role}", printable(", ".join(names)))
+    table.add_row("Events", f"{figures['events']:,}")
+    if figures["repeated_ids"]:
+        table.add_row("  repeated ids", f"{figures['repeated_ids']:,}, scored but not learned")
+    hint = "" if figures["labels"] else " (to learn, name their column: --map label=COLUMN)"
+    table.add_row("Labels", f"{figures['labels']:,}, {figures['bad']:,} of them bad{hint}")
+    if figures["unmatched_labels"]:
+        table.add_row("  without an event", f"{figures['unmatched_labels']:,}")
+    table.add_row("AUC", number(figures["auc"]))
+    table.add_row("Average precision", number(figures["average_precision"]))
+    for action in ("review", "block"):
+        precision, recall = (number(figures[action][key]) for key in ("precision", "recall"))
+        threshold = getattr(settings.decisions, action)
+        table.add_row(
+            f"{action.title()} from {threshold:g}", f"precision {precision}, recall {recall}"
+        )
+    speed = f"{figures['events_per_second']:,.0f} events a second ({figures['seconds']:.1f} s)"
+    table.add_row("Speed", speed)
+    console().print(table)

@@ -1,0 +1,51 @@
+"""`filter run`."""
+
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from filter.cli.client import connect
+from filter.cli.options import with_settings
+from filter.cli.terminal import announce_compiling
+from filter.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+@click.command()
+@with_settings("brokers", "state", "listen")
+def run(settings: Settings) -> None:
+    """Score events from Kafka and learn from the feedback topic, until stopped."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    for package in ("filter", "connectors"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    # Until the daemon runs there is nothing to finish or save.
+    _on_stop(lambda: sys.exit(0))
+
+    from filter.daemon import Daemon
+    from filter.state import open_state
+    from filter.warmup import warm_up
+    from filter.web.server import serving
+
+    announce_compiling()
+    with (
+        open_state(Path(settings.state.dir), settings) as state,
+        closing(connect(settings)) as transport,
+    ):
+        daemon = Daemon(state, transport)
+        with serving(daemon, settings.http.listen):
+            logger.info("Status and metrics are at http://%s", settings.http.listen)
+            warm_up()
+            _on_stop(daemon.stopping.set)
+            daemon.run()
+    logger.info("Stopped, with the state saved in %s", settings.state.dir)
+
+
+def _on_stop(action: Callable[[], None]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: action())

@@ -1,0 +1,50 @@
+"""Results on standard output, progress on standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def printable(text: str) -> str:
+    """Text from a user's data, unable to move the cursor or set colours."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def percent(part: float, whole: float) -> str:
+    return f"{part / whole:.0%}" if whole else "-"
+
+
+def announce_compiling() -> None:
+    """Explain the wait, if it comes to that."""
+    from filter.compiled import on_first_compile
+
+    on_first_compile(lambda: click.echo("Compiling for this machine, once…", err=True))
+
+
+@contextmanager
+def progress_bar(verb: str) -> Iterator[Callable[[int, float], None]]:
+    """A function that takes the count of events and the share that is done."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+
+    errors = console(stderr=True)
+    columns = (verb, BarColumn(), TaskProgressColumn(), "{task.fields[events]:,} events")
+    with Progress(
+        *columns,
+        TimeRemainingColumn(),
+        console=errors,
+        transient=True,
+        disable=not errors.is_terminal,
+    ) as bar:
+        task = bar.add_task(verb, total=1, events=0)
+        yield lambda events, share: bar.update(task, completed=share, events=events)

@@ -1,0 +1,78 @@
+"""How this package compiles its inner loops."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = Path(__file__).parent
+# What any kernel may call or refer to, besides its own package.
+_SHARED = [_PACKAGE / name for name in ("compiled.py", "hashing.py", "batches.py")]
+_RECORDS = [
+    _PACKAGE / "records" / f"{name}.py"
+    for name in ("events", "labels", "roles", "steps", "vectors", "verdicts")
+]
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, and keep the machine code on disk.
+
+    Kernels never allocate: the caller passes in the output. That lets Numba drop its reference
+    counting, which otherwise costs more than the arithmetic when state is a tuple of arrays.
+    """
+    usual = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(cache_folder(Path(function.__code__.co_filename).parent))
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = usual
+
+
+def inner(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
+    return cast(Function, numba.njit(**options)(function))
+
+
+def accessor(function: Function) -> Function:
+    """Like `inner`, for a function that returns part of an array and so must be pasted in."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+@cache
+def cache_folder(package: Path) -> Path:
+    """Where a package's machine code goes, named after all the source that it may contain.
+
+    Numba itself would miss a change to a function or constant from another file.
+    """
+    own = [] if package == _PACKAGE else sorted(package.glob("*.py"))
+    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    for path in _SHARED + _RECORDS + own:
+        digest.update(path.read_bytes())
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("online-filter")
+    return Path(root, f"{package.name}-{digest.hexdigest()[:16]}")
+
+
+def on_first_compile(notify: Callable[[], None]) -> None:
+    """Call `notify` when some machine code is first missing from the disk."""
+    once = cache(notify)
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            once()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    event.register("numba:compile", Listener())

@@ -1,0 +1,98 @@
+"""The streams together: what replay and the daemon both drive. Does no network I/O."""
+
+import sqlite3
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from filter.batches import Array, concat, size, take
+from filter.decisions.thresholds import reasons
+from filter.feedback.delays import Due
+from filter.feedback.early import EarlyLabels
+from filter.feedback.index import NOWHERE
+from filter.feedback.shelf import open_database
+from filter.hashing import hash_name, hash_rows
+from filter.records.events import Events
+from filter.records.labels import ANY_STREAM, Labels
+from filter.records.verdicts import verdict_table
+from filter.settings import Settings
+from filter.stream import Scored, Stream
+
+
+class Refused(NamedTuple):
+    """Labels that can't be learned."""
+
+    labels: Labels
+    cause: str
+
+
+class Answer(NamedTuple):
+    verdicts: pa.Table
+    refused: list[Refused]
+
+
+class Engine:
+    """Without a database, the ledger lives in a temporary file."""
+
+    def __init__(self, settings: Settings, database: sqlite3.Connection | None = None) -> None:
+        self.settings = settings
+        self.database = database or open_database("")
+        self.streams = {name: Stream(name, settings, self.database) for name in settings.streams}
+        self.early = EarlyLabels(settings.ledger.max_early_labels)
+
+    def process(self, stream: str, events: Events, due: Due) -> Answer:
+        """Score events and take them in, learning each label at its position among them."""
+        return self._advance(stream, events, None, due)
+
+    def preview(self, stream: str, events: Events) -> Scored:
+        """Score events, and change nothing until they come back through `record`."""
+        return self.streams[stream].preview(events)
+
+    def record(self, stream: str, scored: Scored) -> Answer:
+        """Take in events that were scored before, here or by another worker."""
+        return self._advance(stream, scored.events, scored, Due.after(0, Labels.none()))
+
+    def learn(self, labels: Labels) -> list[Refused]:
+        """Learn labels now, each in the stream that it names or that knows its id."""
+        named, keys = labels.items["stream"], labels.items["key"]
+        fits = {
+            name: ((named == hash_name(name)) | (named == ANY_STREAM))
+            & (stream.ledger.index.find(keys) != NOWHERE)
+            for name, stream in self.streams.items()
+        }
+        homes = np.sum(list(fits.values()), axis=0)
+        for name, fit in fits.items():
+            if len(own := np.flatnonzero(fit & (homes == 1))):
+                due = Due.after(0, take(labels, own))
+                self.streams[name].advance(np.zeros(0, np.int64), Events.none(), None, due)
+        ambiguous = take(labels, np.flatnonzero(homes > 1))
+        cause = "more than one stream has this id, so the label must name its stream"
+        refused = [Refused(ambiguous, cause)] if size(ambiguous) else []
+        return refused + self._hold(take(labels, np.flatnonzero(homes == 0)))
+
+    def status(self) -> dict[str, dict[str, int | str]]:
+        return {
+            name: {
+                "events": stream.events,
+                "labels": stream.labels,
+                "digest": stream.state.model.digest(),
+            }
+            for name, stream in self.streams.items()
+        }
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _advance(self, name: str, events: Events, served: Scored | None, due: Due) -> Answer:
+        keys: Array = hash_rows(events.ids)
+        if size(waiting := self.early.claim(hash_name(name), keys)):
+            due = concat([Due.after(0, waiting), due])
+        verdicts, unmatched = self.streams[name].advance(keys, events, served, due)
+        table = verdict_table(name, events.ids, verdicts, reasons(verdicts))
+        return Answer(table, self._hold(unmatched))
+
+    def _hold(self, labels: Labels) -> list[Refused]:
+        if size(labels) and size(given_up := self.early.hold(labels)):
+            return [Refused(given_up, "no event with this id came, and too many labels wait")]
+        return []

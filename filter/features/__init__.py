@@ -1,0 +1,1 @@
+"""From an event's fields to hashed sparse vectors."""

@@ -1,0 +1,39 @@
+"""A stream's own time, which no single event can move."""
+
+import math
+
+from filter.batches import Struct, struct
+from filter.compiled import inner
+
+_RECENT = 9
+# An event further than this from its neighbours' time is taken to be misdated.
+TOLERANCE = 30 * 86400.0
+
+CLOCK = struct(recent=("f8", (_RECENT,)), ordered=("f8", (_RECENT,)), dated="i8", now="f8")
+
+
+@inner
+def moment(clock: Struct, time: float) -> float:
+    """When an event with this time is taken to happen. Undated events are a second apart."""
+    if math.isnan(time):
+        return float(clock.now if clock.dated else clock.now + 1)
+    median = clock.ordered[(min(clock.dated, _RECENT) - 1) // 2]
+    return median if clock.dated and abs(time - median) > TOLERANCE else time
+
+
+@inner
+def tick(clock: Struct, time: float) -> None:
+    clock.now = moment(clock, time)
+    if math.isnan(time):
+        return
+    ordered, place = clock.ordered, min(clock.dated, _RECENT - 1)
+    if clock.dated >= _RECENT:
+        leaving = clock.recent[clock.dated % _RECENT]
+        for lower in range(_RECENT - 1):
+            if ordered[lower] >= leaving:
+                ordered[lower] = ordered[lower + 1]
+    while place and ordered[place - 1] > time:
+        ordered[place] = ordered[place - 1]
+        place -= 1
+    ordered[place] = clock.recent[clock.dated % _RECENT] = time
+    clock.dated += 1

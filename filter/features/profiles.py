@@ -1,0 +1,210 @@
+"""All that a stream remembers of its past events, and the facts that it draws from that."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from filter.batches import Array, Ragged, Struct, row_of
+from filter.compiled import inner, kernel
+from filter.features import entities
+from filter.features.clock import CLOCK, moment, tick
+from filter.features.entities import ENTITY, PAIR, WAYS, bucket_of, buckets_of, find
+from filter.features.facts import FACT, Fact, add_fact
+from filter.features.norms import MAX_FIELDS, NORM, compare_with_norms, most_missed
+from filter.hashing import combine, hash_bytes, scramble
+from filter.records.events import Content, text_of
+from filter.records.roles import Role
+from filter.records.steps import Act
+from filter.settings import ProfileSettings
+
+# An event's first few entities are paired with each other.
+_PAIRED = 5
+
+
+class Profiles(NamedTuple):
+    clock: Array
+    norms: Array
+    entities: Array  # buckets of slots
+    pairs: Array
+
+    @classmethod
+    def empty(cls, settings: ProfileSettings) -> "Profiles":
+        buckets = (1 << settings.bits) // WAYS
+        return cls(
+            np.zeros(1, CLOCK),
+            np.zeros(MAX_FIELDS, NORM),
+            np.zeros((buckets, WAYS), ENTITY),
+            np.zeros((4 * buckets, WAYS), PAIR),
+        )
+
+
+class Context(NamedTuple):
+    """What the profiles said of each event."""
+
+    moments: Array  # its time on the stream's clock
+    facts: Ragged
+
+
+class _Keys(NamedTuple):
+    """What each event touches in the two big tables."""
+
+    entities: Ragged
+    pairs: Ragged
+
+
+def run_profiles(
+    profiles: Profiles, steps: Array, content: Content, earlier_moments: Array
+) -> Context:
+    """Take in the steps' events and labels. Returns the context of the events that they score.
+
+    Those come first in `content`. The rest were scored at `earlier_moments`.
+    """
+    count = len(content.times) - len(earlier_moments)
+    moments = np.concatenate([np.zeros(count), earlier_moments])
+    keys = _keys(content)
+    cells = content.cells.starts[count]
+    missed = most_missed(profiles.norms, int(content.cells.lengths.max(initial=0)))
+    room = cells + count * missed + entities.MAX_FACTS * keys.entities.starts[count]
+    facts = Ragged(np.zeros(count + 1, np.int64), np.zeros(room + keys.pairs.starts[count], FACT))
+    _run(profiles, steps, content, keys, Context(moments, facts), np.zeros(1, ENTITY))
+    return Context(moments[:count], facts.trimmed())
+
+
+@contextmanager
+def restoring(profiles: Profiles, content: Content) -> Iterator[None]:
+    """Afterwards, undo whatever these events did to the profiles."""
+    keys = _keys(content)
+    touched = [
+        (profiles.clock[None], np.zeros(1, np.int64)),
+        (profiles.norms[None], np.zeros(1, np.int64)),
+        (profiles.entities, buckets_of(profiles.entities, keys.entities.items)),
+        (profiles.pairs, buckets_of(profiles.pairs, keys.pairs.items)),
+    ]
+    saved = [(table.view(np.uint8), rows, table.view(np.uint8)[rows]) for table, rows in touched]
+    try:
+        yield
+    finally:
+        for table, rows, before in saved:
+            table[rows] = before
+
+
+def _keys(content: Content) -> _Keys:
+    counts = np.zeros(len(content.times), np.int64)
+    _count_entities(content.cells, counts)
+    paired = np.minimum(counts, _PAIRED)
+    keys = _Keys(
+        Ragged.with_lengths(counts, np.int64),
+        Ragged.with_lengths(paired * (paired - 1) // 2, np.int64),
+    )
+    _hash_entities(content, keys)
+    return keys
+
+
+@kernel
+def _count_entities(cells: Ragged, counts: Array) -> None:
+    for event in range(len(counts)):
+        for cell in row_of(cells, event):
+            counts[event] += cell.role == Role.ENTITY
+
+
+@kernel
+def _hash_entities(content: Content, keys: _Keys) -> None:
+    for event in range(len(content.times)):
+        own, pairs = row_of(keys.entities, event), row_of(keys.pairs, event)
+        count = paired = 0
+        for cell in row_of(content.cells, event):
+            if cell.role != Role.ENTITY:
+                continue
+            own[count] = hash_bytes(cell.field, text_of(content, event, cell)) | 1
+            for other in own[: count if count < _PAIRED else 0]:
+                pairs[paired] = scramble(combine(other >> 1, own[count])) | 1
+                paired += 1
+            count += 1
+
+
+@kernel
+def _run(
+    profiles: Profiles, steps: Array, content: Content, keys: _Keys, context: Context, spare: Array
+) -> None:
+    clock, facts = profiles.clock[0], context.facts
+    for step in steps:
+        event = step.example
+        if step.act == Act.LEARN:
+            for key in row_of(keys.entities, event):
+                bucket = profiles.entities[bucket_of(profiles.entities, key)]
+                way, known = find(bucket, key)
+                if known:
+                    when = context.moments[event]
+                    entities.note_label(bucket[way], when, step.label, step.replaces)
+            continue
+        remember = step.act == Act.SCORE
+        now = context.moments[event] = moment(clock, content.times[event])
+        if remember:
+            tick(clock, content.times[event])
+        cells, count = row_of(content.cells, event), facts.starts[event]
+        count = compare_with_norms(profiles.norms, cells, remember, facts.items, count)
+        visit = _Visit(now, amount_of(cells), remember, facts.items)
+        own = row_of(keys.entities, event)
+        count = _visit_entities(profiles.entities, spare, cells, own, visit, count)
+        count = _visit_pairs(profiles.pairs, cells, row_of(keys.pairs, event), visit, count)
+        facts.starts[event + 1] = count
+
+
+class _Visit(NamedTuple):
+    now: float
+    amount: float
+    remember: bool
+    facts: Array
+
+
+@inner
+def amount_of(cells: Array) -> float:
+    # The amount is the last cell, if there is one.
+    return cells[-1].number if len(cells) and cells[-1].role == Role.AMOUNT else math.nan
+
+
+@inner
+def _visit_entities(
+    table: Array, spare: Array, cells: Array, keys: Array, visit: _Visit, count: int
+) -> int:
+    place = 0
+    for cell in cells:
+        if cell.role != Role.ENTITY:
+            continue
+        key = keys[place]
+        place += 1
+        slots = table[bucket_of(table, key)]
+        way, known = find(slots, key)
+        if not visit.remember:
+            spare[0] = slots[way]
+        entity: Struct = slots[way] if visit.remember else spare[0]
+        if known:
+            elapsed = entities.age_to(entity, visit.now)
+            count = entities.describe(entity, cell.field, elapsed, visit.amount, visit.facts, count)
+        else:
+            entities.begin(entity, key, visit.now)
+            count = add_fact(visit.facts, count, cell.field, Fact.NEW, 1.0)
+        entities.note_event(entity, visit.amount)
+    return count
+
+
+@inner
+def _visit_pairs(table: Array, cells: Array, keys: Array, visit: _Visit, count: int) -> int:
+    place = 0
+    for later, second in enumerate(cells):
+        for first in cells[: later if second.role == Role.ENTITY else 0]:
+            if first.role != Role.ENTITY or place == len(keys):
+                continue
+            slots, key = table[bucket_of(table, keys[place])], int(np.int32(keys[place]))
+            place += 1
+            way, known = find(slots, key)
+            pair = slots[way]
+            events = pair.events if known else 0
+            field = first.field ^ second.field >> 1
+            count = add_fact(visit.facts, count, field, Fact.PAIR_EVENTS, events)
+            if visit.remember:
+                pair.key, pair.last, pair.events = key, visit.now, events + 1
+    return count

@@ -1,0 +1,1 @@
+"""The ledger of scored events, and which label counts when."""

@@ -1,0 +1,100 @@
+"""From an id's hash to its row in the ledger.
+
+The index lives in memory and is rebuilt from the ledger at each start, as in Bitcask. Every event
+is looked up and inserted, and a B-tree on disk would make that the slowest step by far.
+"""
+
+import numpy as np
+
+from filter.batches import Array, struct
+from filter.compiled import inner, kernel
+
+NOWHERE = -1
+ENTRY = struct(key="i8", label="i8")  # `label` is the row of the label that counts, or NOWHERE
+
+
+class Index:
+    """Knows the last `horizon` rows, exactly: expiry doesn't depend on when memory is freed."""
+
+    def __init__(self, horizon: int, first: int = 0) -> None:
+        self.horizon = horizon
+        self.count = self._first = first
+        self._entries = np.zeros(0, ENTRY)
+        self._slots = np.zeros(1, np.int32)  # open addressing; an entry's place + 1
+
+    @property
+    def oldest(self) -> int:
+        return max(self.count - self.horizon, 0)
+
+    def admit(self, keys: Array) -> tuple[Array, Array]:
+        """Give each unknown key the next row. Returns every key's row, and which were unknown."""
+        self._make_room(len(keys))
+        rows, new = np.empty(len(keys), np.int64), np.empty(len(keys), bool)
+        used = self.count - self._first
+        self.count += _admit(self._slots, self._entries, used, self.horizon, keys, rows, new)
+        return rows + self._first, new
+
+    def find(self, keys: Array, counts: Array | None = None) -> Array:
+        """Each key's first row that had not expired when there were `counts` rows, or NOWHERE."""
+        counts = np.full(len(keys), self.count) if counts is None else counts
+        places = np.empty(len(keys), np.int64)
+        oldest = counts - self.horizon - self._first
+        _find(self._slots, self._entries, np.ascontiguousarray(keys), oldest, places)
+        return np.where(places == NOWHERE, NOWHERE, places + self._first)
+
+    def labels(self, rows: Array) -> Array:
+        return np.asarray(self._entries["label"][rows - self._first])
+
+    def set_labels(self, rows: Array, labels: Array) -> None:
+        self._entries["label"][rows - self._first] = labels
+
+    def _make_room(self, more: int) -> None:
+        if self.count - self._first + more <= len(self._entries):
+            return
+        first = max(self.oldest, self._first)
+        live = self._entries[first - self._first : self.count - self._first]
+        room = min(max(4 * len(live), 1 << 16), self.horizon * 5 // 4) + more
+        self._slots = np.zeros(1 << (room * 4 // 3).bit_length(), np.int32)
+        self._first, self._entries = first, np.empty(room, ENTRY)
+        self._entries.view(np.uint8)[: live.nbytes] = live.view(np.uint8)
+        _reinsert(self._slots, self._entries[: len(live)])
+
+
+@inner
+def _probe(slots: Array, entries: Array, key: int, oldest: int) -> int:
+    """The slot of the key's first entry from `oldest` on, or the free slot that ends its run."""
+    slot = key & len(slots) - 1
+    while slots[slot]:
+        place = slots[slot] - 1
+        if entries[place].key == key and place >= oldest:
+            break
+        slot = slot + 1 & len(slots) - 1
+    return slot
+
+
+@kernel
+def _admit(
+    slots: Array, entries: Array, used: int, horizon: int, keys: Array, rows: Array, new: Array
+) -> int:
+    count = used
+    for place, key in enumerate(keys):
+        slot = _probe(slots, entries, key, count - horizon)
+        new[place] = not slots[slot]
+        if new[place]:
+            entries[count].key, entries[count].label = key, NOWHERE
+            count += 1
+            slots[slot] = count
+        rows[place] = slots[slot] - 1
+    return count - used
+
+
+@kernel
+def _find(slots: Array, entries: Array, keys: Array, oldest: Array, places: Array) -> None:
+    for place, key in enumerate(keys):
+        places[place] = slots[_probe(slots, entries, key, oldest[place])] - 1
+
+
+@kernel
+def _reinsert(slots: Array, entries: Array) -> None:
+    for place in range(len(entries)):
+        slots[_probe(slots, entries, entries[place].key, len(entries))] = place + 1

@@ -1,0 +1,65 @@
+"""From a topic's records to events or labels, and dead letters for the rest."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from connectors.rows import Rows, from_json
+from connectors.transport import Record
+from filter.batches import Array, Ragged, take
+from filter.dead_letters import DeadLetter
+from filter.records.decoding import decode_events
+from filter.records.events import Events
+from filter.records.labels import UNKNOWN, Labels, decode_labels, origin
+from filter.records.roles import Roles
+from filter.records.values import LAST_TIME
+from filter.settings import Settings
+
+
+def read_events(
+    records: Sequence[Record], roles: Roles, settings: Settings
+) -> tuple[Events, list[Record], list[DeadLetter]]:
+    """The events that can be read, the records that they came from, and letters for the others."""
+    rows = _rows(records, settings)
+    events = decode_events(rows, roles).events
+    _date(events.times, records)
+    letters, usable = _letters(rows, records, events.ids), rows.usable()
+    if not letters:
+        return events, list(records), []
+    return take(events, usable), [records[row] for row in usable], letters
+
+
+def read_labels(
+    records: Sequence[Record], settings: Settings
+) -> tuple[Labels, list[Record], list[DeadLetter]]:
+    rows = _rows(records, settings)
+    labels = decode_labels(rows, settings.streams)
+    rows.refuse(np.flatnonzero(labels.items["value"] == UNKNOWN), "no label")
+    _date(labels.items["time"], records)
+    partitions, offsets = np.array([(record.partition, record.offset) for record in records]).T
+    labels.items["origin"] = origin(partitions, offsets)
+    usable = rows.usable()
+    return (
+        take(labels, usable),
+        [records[row] for row in usable],
+        _letters(rows, records, labels.ids),
+    )
+
+
+def _rows(records: Sequence[Record], settings: Settings) -> Rows:
+    return from_json([record.value for record in records], settings.limits.record_bytes)
+
+
+def _date(times: Array, records: Sequence[Record]) -> None:
+    """Give the Kafka timestamp to those without a time of their own."""
+    if (undated := np.isnan(times)).any():
+        stamps = np.array([record.timestamp_ms for record in records]) / 1000
+        times[undated] = stamps.clip(0, LAST_TIME)[undated]
+
+
+def _letters(rows: Rows, records: Sequence[Record], ids: Ragged) -> list[DeadLetter]:
+    known = ids.to_strings()
+    return [
+        DeadLetter.of(records[row], problem, known[row].as_py())
+        for row, problem in sorted(rows.problems.items())
+    ]

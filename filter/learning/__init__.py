@@ -1,0 +1,1 @@
+"""Online learners: gradient descent, the mixer, and the pairwise ranker."""

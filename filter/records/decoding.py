@@ -1,0 +1,147 @@
+"""From rows with any fields to events."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.rows import Column, Rows
+from filter.batches import Array, Ragged, copy_into, row_of
+from filter.compiled import kernel
+from filter.hashing import hash_name
+from filter.records import values
+from filter.records.events import CELL, Events
+from filter.records.mail import mail_fields
+from filter.records.roles import SINGLE, Role, Roles
+
+_NUMERIC = (Role.AMOUNT, Role.NUMBER)
+# A string without a role is text if it has this many bytes or spaces, else a category.
+_TEXT_BYTES, _TEXT_SPACES = 48, 2
+
+
+class Decoded(NamedTuple):
+    """One event for each row, including the rows that have a problem."""
+
+    events: Events
+    # The columns that are no features, such as the label.
+    aside: dict[Role, list[Column]]
+    # How many values of each field took each role.
+    tally: Counter[tuple[str, Role]]
+
+
+def decode_events(rows: Rows, roles: Roles, ids: pa.Array | None = None) -> Decoded:
+    """Adds what it can't read to `rows.problems`. `ids` serve if the rows have none."""
+    aside: dict[Role, list[Column]] = defaultdict(list)
+    fields: list[tuple[Role, Column]] = []
+    tally: Counter[tuple[str, Role]] = Counter()
+    # A fixed order, so that an event's cells don't depend on what else is in its batch.
+    for whole in sorted(rows.columns, key=lambda c: (c.name.lower(), str(c.values.type))):
+        for role, column in by_role(rows, whole, roles):
+            tally[column.name, role] += len(column.rows)
+            if role in SINGLE or role == Role.IGNORE:
+                aside[role].append(column)
+            else:
+                fields += _features(rows, role, column)
+
+    amounts = (part for column in aside[Role.AMOUNT] for part in values.as_numbers(rows, column))
+    amount = values.dense(rows, amounts, np.nan)
+    known = np.flatnonzero(~np.isnan(amount))
+    fields.append((Role.AMOUNT, Column("amount", known, pa.array(amount[known]))))
+    times = (part for column in aside[Role.TIME] for part in values.as_times(rows, column))
+    events = Events(
+        Ragged.from_strings(values.ids(rows, aside[Role.ID]) if ids is None else ids),
+        values.dense(rows, times, np.nan),
+        *_cells(rows.count, fields),
+        {_field(column.name): column.name for _, column in fields},
+    )
+    return Decoded(events, aside, +tally)
+
+
+def by_role(rows: Rows, column: Column, roles: Roles) -> Iterator[tuple[Role, Column]]:
+    """The column with its role, or split by the roles that its values' types give."""
+    role, kind = roles.of(column.name), column.values.type
+    if role is not None:
+        yield role, column
+    elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        yield Role.NUMBER, column
+    else:
+        for part in values.as_text(rows, column):
+            prose = pc.binary_length(part.values).to_numpy() >= _TEXT_BYTES
+            prose |= pc.count_substring(part.values, " ").to_numpy() >= _TEXT_SPACES
+            yield Role.CATEGORY, part.where(~prose)
+            yield Role.TEXT, part.where(prose)
+
+
+def _features(rows: Rows, role: Role, column: Column) -> list[tuple[Role, Column]]:
+    if role == Role.NUMBER:
+        return [(role, part) for part in values.as_numbers(rows, column)]
+    texts = values.as_text(rows, column)
+    if role == Role.MAIL:
+        return [field for part in texts for field in mail_fields(part)]
+    return [(role, part) for part in texts]
+
+
+def _field(name: str) -> int:
+    return hash_name(name.lower())
+
+
+def _cells(count: int, fields: list[tuple[Role, Column]]) -> tuple[Ragged, Ragged]:
+    """The columns turned into each event's cells and text."""
+    strings = [
+        _NO_STRINGS if role in _NUMERIC else Ragged.from_strings(column.values)
+        for role, column in fields
+    ]
+    cell_counts, text_sizes = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    for (_, column), texts in zip(fields, strings, strict=True):
+        _measure(column.rows, texts, cell_counts, text_sizes)
+    cells, text = Ragged.with_lengths(cell_counts, CELL), Ragged.with_lengths(text_sizes, np.uint8)
+    filled = _Filled(np.zeros(count, np.int64), np.zeros(count, np.int64))
+    for (role, column), texts in zip(fields, strings, strict=True):
+        numbers = np.array(column.values) if role in _NUMERIC else _NO_NUMBERS
+        _place(_field(column.name), int(role), column.rows, numbers, texts, cells, text, filled)
+    return cells, text
+
+
+_NO_STRINGS = Events.none().text
+_NO_NUMBERS = np.zeros(0)
+
+
+class _Filled(NamedTuple):
+    cells: Array
+    text: Array
+
+
+@kernel
+def _measure(owners: Array, strings: Ragged, cell_counts: Array, text_sizes: Array) -> None:
+    for event in owners:
+        cell_counts[event] += 1
+    for place in range(len(strings.starts) - 1):
+        text_sizes[owners[place]] += len(row_of(strings, place))
+
+
+@kernel
+def _place(
+    field: int,
+    role: int,
+    owners: Array,
+    numbers: Array,
+    strings: Ragged,
+    cells: Ragged,
+    text: Ragged,
+    filled: _Filled,
+) -> None:
+    for place, event in enumerate(owners):
+        cell = row_of(cells, event)[filled.cells[event]]
+        filled.cells[event] += 1
+        cell.field, cell.role = field, role
+        if len(numbers):
+            cell.number = numbers[place]
+        else:
+            string = row_of(strings, place)
+            cell.start = filled.text[event]
+            copy_into(row_of(text, event)[cell.start :], string)
+            filled.text[event] += len(string)
+            cell.stop = filled.text[event]

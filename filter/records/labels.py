@@ -1,0 +1,98 @@
+"""Labels: what somebody later says that an event was."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from connectors.rows import Column, Rows
+from filter.batches import Array, Ragged, struct
+from filter.hashing import hash_name, hash_rows
+from filter.records import values
+
+BAD, UNKNOWN, GOOD = 1, 0, -1
+SPELLINGS = {
+    **dict.fromkeys(["spam", "fraud", "1", "1.0", "true", "yes"], BAD),
+    **dict.fromkeys(["ham", "legit", "0", "0.0", "-1", "-1.0", "false", "no"], GOOD),
+    "": UNKNOWN,
+}
+EXPECTED = "a label (bad: spam, fraud, 1, true, yes; good: ham, legit, 0, -1, false, no)"
+# Of an event's labels, the one of highest rank counts.
+RANKS = {"analyst": 2, "chargeback": 2, "report": 1}
+ANY_STREAM = 0
+
+LABEL = struct(
+    key="i8",  # the id's hash
+    time="f8",
+    origin="i8",  # where it was read; settles a tie in rank and time
+    loss="f8",  # or NaN
+    stream="u4",  # the name's hash, or ANY_STREAM
+    rank="u1",
+    value="i1",
+)
+
+
+class Labels(NamedTuple):
+    ids: Ragged
+    items: Array
+
+    @classmethod
+    def of(cls, ids: Ragged, value: Array, loss: Array, time: Array) -> "Labels":
+        """An analyst's labels, for whichever stream knows the ids."""
+        items = np.zeros(ids.size, LABEL)
+        items["key"], items["rank"] = hash_rows(ids), RANKS["analyst"]
+        items["value"], items["loss"], items["time"] = value, loss, time
+        return cls(ids, items)
+
+    @classmethod
+    def none(cls) -> "Labels":
+        return cls(Ragged.with_lengths(np.zeros(0, np.int64), np.uint8), np.zeros(0, LABEL))
+
+
+def origin(partition: Array, offset: Array) -> Array:
+    return np.asarray(offset << 16 | partition)
+
+
+def partition_and_offset(origin: int) -> tuple[int, int]:
+    return origin & 0xFFFF, origin >> 16
+
+
+def is_text(name: str) -> bool:
+    """Whether a column of a label file stays as written."""
+    return name.lower() not in ("time", "loss")
+
+
+def label_values(rows: Rows, columns: Iterable[Column]) -> Array:
+    parts = (part for c in columns for part in values.chosen(rows, c, SPELLINGS, EXPECTED))
+    return values.dense(rows, parts, UNKNOWN, np.int8)
+
+
+def losses(rows: Rows, columns: Iterable[Column]) -> Array:
+    parts = (part for column in columns for part in values.as_numbers(rows, column))
+    return np.abs(values.dense(rows, parts, np.nan))
+
+
+def decode_labels(rows: Rows, streams: Collection[str]) -> Labels:
+    """One label for each row. Adds what it can't read to `rows.problems`."""
+
+    def named(name: str) -> list[Column]:
+        return [column for column in rows.columns if column.name.lower() == name]
+
+    def read(name: str, conversion: Callable[[Column], list[Column]]) -> list[Column]:
+        return [part for column in named(name) for part in conversion(column)]
+
+    def choice(name: str, choices: dict[str, int], absent: int) -> Array:
+        expected = f"one of {', '.join(choices)}"
+        parts = read(name, lambda column: values.chosen(rows, column, choices, expected))
+        return values.dense(rows, parts, absent, np.int64)
+
+    labels = Labels.of(
+        Ragged.from_strings(values.ids(rows, named("id"))),
+        label_values(rows, named("label")),
+        losses(rows, named("loss")),
+        values.dense(rows, read("time", lambda column: values.as_times(rows, column)), np.nan),
+    )
+    labels.items["rank"] = choice("source", RANKS, RANKS["analyst"])
+    hashes = {name.lower(): hash_name(name) for name in streams}
+    labels.items["stream"] = choice("stream", hashes, ANY_STREAM)
+    return labels

@@ -1,0 +1,61 @@
+"""A whole mail as the fields that the model reads."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from connectors.mail import Mail, parse_mail
+from connectors.rows import Column
+from filter.records.roles import Role
+
+# Learning another filter's verdict would only copy its mistakes, and a sender can forge it.
+_VERDICT_HEADERS = (
+    "x-spam",
+    "x-bogosity",
+    "x-rspamd",
+    "x-dspam",
+    "x-crm114",
+    "x-forefront-antispam",
+    "x-microsoft-antispam",
+    "x-ms-exchange-organization-scl",
+    "x-barracuda-spam",
+    "x-proofpoint-spam",
+)
+_ADDRESS = re.compile(r"(?<![^\s<\"'(])[^\s<>@\"'(]+@[\w.-]+")
+
+
+def mail_fields(column: Column) -> list[tuple[Role, Column]]:
+    found: dict[tuple[str, Role], tuple[list[int], list[str]]] = defaultdict(lambda: ([], []))
+    for row, source in zip(column.rows.tolist(), column.values.to_pylist(), strict=True):
+        for name, role, value in _fields(parse_mail(source)):
+            if value:
+                owners, texts = found[name, role]
+                owners.append(row)
+                texts.append(value)
+    return [
+        (role, Column(f"{column.name}.{name}", np.array(owners), pa.array(texts, pa.string())))
+        for (name, role), (owners, texts) in sorted(found.items())
+    ]
+
+
+def _fields(mail: Mail) -> Iterator[tuple[str, Role, str]]:
+    lines = [
+        f"{name} {value}"
+        for name, values in mail.headers.items()
+        if not name.startswith(_VERDICT_HEADERS)
+        for value in values
+    ]
+    lines += [f":part {kind}" for kind in mail.part_types]
+    lines += [f":attachment {name}" for name in mail.attachments]
+    if mail.broken:
+        lines.append(":broken part")
+    yield "headers", Role.MAIL, "\n".join(lines)
+    yield "subject", Role.TEXT, " ".join(mail.headers.get("subject", ()))
+    yield "body", Role.TEXT, "\n".join(mail.texts)
+    yield "links", Role.TEXT, "\n".join(mail.links)
+    # The last address, because a display name before it may pose as one.
+    for address in _ADDRESS.findall(" ".join(mail.headers.get("from", ())))[-1:]:
+        yield "from", Role.ENTITY, address.lower()

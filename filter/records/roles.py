@@ -1,0 +1,94 @@
+"""Which part each field plays."""
+
+import re
+from enum import IntEnum
+from functools import lru_cache
+
+import msgspec
+
+from filter.errors import UsageError
+from filter.settings import RoleSettings, listed
+
+
+class Role(IntEnum):
+    ID = 0
+    TIME = 1
+    TEXT = 2
+    MAIL = 3  # In a cell: the mail's headers. Its body is text.
+    AMOUNT = 4
+    ENTITY = 5
+    CATEGORY = 6
+    NUMBER = 7
+    LABEL = 8
+    LOSS = 9
+    IGNORE = 10
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+SINGLE = (Role.ID, Role.TIME, Role.AMOUNT, Role.LABEL, Role.LOSS)
+
+_BY_NAME = {
+    **{str(role): role for role in Role},
+    "timestamp": Role.TIME,
+    **dict.fromkeys(["subject", "body", "message", "content", "comment"], Role.TEXT),
+}
+_ENTITY = re.compile(
+    r"(sender|author|card|merchant|terminal|device|customer|user|account|ip)"
+    r"([ _.-]?(id|number|address))?"
+)
+_IDENTIFIER = re.compile(r".*[ _.-]id")
+
+
+class Roles:
+    """A stream's roles: those that the settings give, then those that a name implies."""
+
+    def __init__(self, settings: RoleSettings) -> None:
+        self.settings = settings
+        self.mapped: dict[str, Role] = {}
+        for key, fields in msgspec.structs.asdict(settings).items():
+            role, names = Role[key.upper()], listed(fields)
+            if role in SINGLE and len(names) > 1:
+                raise UsageError(f"the role {role} takes one field, not {', '.join(names)}")
+            for name in names:
+                if (other := self.mapped.setdefault(name, role)) != role:
+                    raise UsageError(f"{name} has two roles: {other} and {role}")
+        self._folded = {name.lower(): role for name, role in self.mapped.items()}
+        self.of = lru_cache(maxsize=4096)(self._of)
+
+    def is_text(self, name: str) -> bool:
+        """Whether the field's values stay as written: the card 007 is not the card 7."""
+        return self.of(name) not in (None, Role.TIME, Role.AMOUNT, Role.NUMBER, Role.LOSS)
+
+    def _of(self, name: str) -> Role | None:
+        """The field's role, or None if each value's type decides."""
+        name = name.lower()
+        if name in self._folded:
+            return self._folded[name]
+        if self._is_left_out(name):
+            return Role.IGNORE
+        role = _BY_NAME.get(name)
+        if role in SINGLE and role in self.mapped.values():
+            return None if role == Role.AMOUNT else Role.IGNORE
+        if role is None and _ENTITY.fullmatch(name):
+            return Role.ENTITY
+        if role is None and _IDENTIFIER.fullmatch(name):
+            return Role.CATEGORY
+        return role
+
+    def _is_left_out(self, name: str) -> bool:
+        """Whether the field is nested in one that must never become a feature."""
+        parent, _, _ = name.rpartition(".")
+        return bool(parent) and self.of(parent) in (Role.IGNORE, Role.LABEL, Role.LOSS)
+
+
+def overlaid(base: RoleSettings, over: RoleSettings) -> RoleSettings:
+    """`base`, except for the fields and the one-field roles that `over` speaks of."""
+    taken = {name.lower() for name in Roles(over).mapped}
+    merged = {}
+    for key, fields in msgspec.structs.asdict(over).items():
+        kept = [name for name in listed(getattr(base, key)) if name.lower() not in taken]
+        replaced = fields and Role[key.upper()] in SINGLE
+        merged[key] = listed(fields) if replaced else kept + listed(fields)
+    return RoleSettings(**merged)

@@ -1,0 +1,32 @@
+"""Sparse feature vectors: what the features package makes and the learning package reads."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from filter.batches import Array, Ragged, row_of, struct
+from filter.compiled import accessor
+
+
+class View(IntEnum):
+    """One way of looking at an event. Each has its own linear model and step size."""
+
+    LETTERS = 0  # character n-grams
+    SPELLING = 1  # words, marks and their pairs, as written
+    WORDS = 2  # the same without case or exact digits, and shapes such as a link
+    HEADERS = 3  # of a mail
+    FIELDS = 4  # categories, and binned numbers and profile facts
+    DEVIATIONS = 5  # numbers, standardised
+
+
+VIEWS = len(View)
+FEATURE = struct(index="u4", value="f4")
+
+
+class Vectors(NamedTuple):
+    features: Ragged  # one row for each view of each event
+    amounts: Array  # the money at stake, or NaN
+
+
+@accessor
+def view_of(vectors: Vectors, event: int, view: int) -> Array:
+    return row_of(vectors.features, event * VIEWS + view)

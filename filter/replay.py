@@ -1,0 +1,167 @@
+"""Drives the engine from files, with no broker."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from connectors.writers import open_writer
+from filter.batches import size, take
+from filter.engine import Answer, Engine
+from filter.errors import UsageError
+from filter.feedback.delays import Delay
+from filter.hashing import hash_rows
+from filter.history import EventFiles, LabelSchedule, Page, sample_roles
+from filter.records import verdicts
+from filter.records.events import Events
+from filter.records.roles import Role, Roles, overlaid
+from filter.settings import RoleSettings, Settings
+from filter.state import open_state
+from filter.stream import Stream
+
+Item = TypeVar("Item")
+Summary = dict[str, Any]
+AT_ONCE = Delay(0, in_events=True)
+
+
+@dataclass(frozen=True)
+class Job:
+    files: Sequence[Path]
+    roles: RoleSettings = field(default_factory=RoleSettings)
+    delay: Delay = AT_ONCE
+    stream: str | None = None
+    labels: Path | None = None
+    out: Path | None = None
+    state: Path | None = None
+    batch: int | None = None  # at most this many events at a time; results don't depend on it
+
+
+def replay(
+    job: Job, settings: Settings, progress: Callable[[int, float], None] = lambda *_: None
+) -> Summary:
+    """`progress` hears how many events, and what share of the input, are done."""
+    began = time.perf_counter()
+    name = choose_stream(job.stream, job.files[0], job.roles, settings)
+    with ExitStack() as stack:
+        state = stack.enter_context(open_state(job.state, settings)) if job.state else None
+        engine = state.engine if state else stack.enter_context(closing(Engine(settings)))
+        stream = engine.streams[name]
+        roles = overlaid(state.roles[name] if state else settings.streams[name].roles, job.roles)
+        files = EventFiles(
+            job.files,
+            Roles(roles),
+            settings.limits.record_bytes,
+            required=Roles(job.roles).mapped,
+            first_id=stream.events + 1,
+        )
+        before = _Mark(stream)
+        with ExitStack() as output:
+            write = output.enter_context(open_writer(job.out, verdicts.SCHEMA)) if job.out else None
+            events = unmatched = 0
+            for answer in _answers(job, engine, stream, files):
+                if write:
+                    write(answer.verdicts)
+                events += answer.verdicts.num_rows
+                unmatched += sum(size(refusal.labels) for refusal in answer.refused)
+                progress(events, files.share_read)
+        if state and (stream.events, stream.labels) != (before.events, before.labels):
+            state.roles[name] = roles
+            state.position.branch()
+            state.save()
+        summary = _summary(stream, before, files, events, unmatched + engine.early.count)
+    seconds = time.perf_counter() - began
+    return summary | {"seconds": seconds, "events_per_second": events / seconds}
+
+
+def choose_stream(name: str | None, file: Path, mapped: RoleSettings, settings: Settings) -> str:
+    """The named stream, or the only one. Of the usual two, `messages` for text with no amount."""
+    if name is not None:
+        if name not in settings.streams:
+            raise UsageError(f"no stream is named {name}; there are: {', '.join(settings.streams)}")
+        return name
+    if len(settings.streams) == 1:
+        return next(iter(settings.streams))
+    if settings.streams.keys() != {"messages", "transactions"}:
+        raise UsageError(f"say which stream with --stream: {', '.join(settings.streams)}")
+    roles = settings.streams["messages"].roles
+    roles = overlaid(overlaid(roles, settings.streams["transactions"].roles), mapped)
+    found = sample_roles(file, Roles(roles), settings.limits.record_bytes)
+    is_text = found & {Role.TEXT, Role.MAIL} and Role.AMOUNT not in found
+    return "messages" if is_text else "transactions"
+
+
+def _answers(job: Job, engine: Engine, stream: Stream, files: EventFiles) -> Iterator[Answer]:
+    schedule = LabelSchedule(job.delay, stream.name)
+    if job.labels:
+        schedule.add_file(job.labels, engine.settings)
+    for page in _ahead(_pages(files, job.batch)):
+        schedule.check_times(files)
+        due = schedule.advance(page, stream.unseen(hash_rows(page.events.ids)))
+        yield engine.process(stream.name, page.events, due)
+        if not job.state:
+            _free_ledger(stream, None if job.labels else schedule)
+    due = schedule.drain()
+    for start in range(0, size(due), _LAST_LABELS):
+        yield engine.process(
+            stream.name, Events.none(), take(due, slice(start, start + _LAST_LABELS))
+        )
+
+
+_LAST_LABELS = 4096
+
+
+def _free_ledger(stream: Stream, schedule: LabelSchedule | None) -> None:
+    """Nothing will be saved, so events that no label awaits can go."""
+    ledger = stream.ledger
+    ledger.receipts.drop_before(ledger.index.oldest)
+    if schedule is None:
+        ledger.bodies.drop_before(ledger.index.oldest)
+    else:
+        rows = ledger.index.find(schedule.first_keys())
+        ledger.bodies.drop_before(int(rows.min(initial=stream.events)))
+
+
+def _pages(files: EventFiles, batch: int | None) -> Iterator[Page]:
+    for page, _ in files.pages():
+        step = batch or size(page)
+        for start in range(0, size(page), step):
+            yield take(page, slice(start, start + step))
+
+
+def _ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, with the next one being made on another thread."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
+
+
+class _Mark:
+    """How a stream stood before the replay."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.events, self.labels = stream.events, stream.labels
+        self.quality = stream.state.quality.copy()
+
+
+def _summary(
+    stream: Stream, before: _Mark, files: EventFiles, events: int, unmatched: int
+) -> Summary:
+    quality = stream.state.quality.since(before.quality)
+    roles = defaultdict(list)
+    for name, role in sorted(files.tally, key=lambda pair: pair[::-1]):
+        roles[str(role)].append(name)
+    return {
+        "stream": stream.name,
+        "roles": dict(roles),
+        "events": events,
+        "repeated_ids": events - (stream.events - before.events),
+        "labels": stream.labels - before.labels,
+        "unmatched_labels": unmatched,
+        **quality.figures(),
+    }

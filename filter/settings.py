@@ -1,0 +1,189 @@
+"""Typed settings, from a TOML file, the environment and the command line, in rising precedence."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from filter.errors import UsageError
+
+DEFAULT_FILE = Path("filter.toml")
+
+Positive = Annotated[int, Meta(gt=0)]
+Probability = Annotated[float, Meta(ge=0, le=1)]
+Name = Annotated[str, Meta(pattern=r"^[\w.-]+$")]
+Duration = Annotated[str, Meta(pattern=r"^\d+(\.\d+)?[smhd]$")]
+Address = Annotated[str, Meta(pattern=r"^\S+:\d{1,5}$")]
+# One field's name, several with commas between them, or a list.
+Fields = str | list[str]
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class KafkaSettings(Section, frozen=True):
+    brokers: Address | list[Address] = "127.0.0.1:9092"
+    group: Name = "filter"
+    topic_prefix: Name = "filter"
+    partitions: Positive = 3
+    batch: Positive = 2000
+    connect_timeout: Duration = "15s"
+    session_timeout: Duration = "10s"
+
+
+class StateSettings(Section, frozen=True):
+    dir: str = "filter-state"
+    snapshot_every: Duration = "60s"
+
+
+class HttpSettings(Section, frozen=True):
+    listen: Address = "127.0.0.1:9464"
+
+
+class LimitSettings(Section, frozen=True):
+    record_bytes: Annotated[int, Meta(gt=0, le=64 << 20)] = 1 << 20
+
+
+class ModelSettings(Section, frozen=True):
+    loss: Literal["logistic", "hinge"] = "logistic"
+    bits: Annotated[int, Meta(ge=8, le=26)] = 20
+
+
+class RankerSettings(Section, frozen=True):
+    buffer: Annotated[int, Meta(gt=0, le=4096)] = 64
+
+
+class ProfileSettings(Section, frozen=True):
+    bits: Annotated[int, Meta(ge=4, le=26)] = 19
+
+
+class LedgerSettings(Section, frozen=True):
+    max_events: Annotated[int, Meta(gt=0, le=1 << 30)] = 10_000_000
+    max_early_labels: Positive = 250_000
+
+
+class DecisionSettings(Section, frozen=True):
+    review: Probability = 0.5
+    block: Probability = 0.95
+
+    def __post_init__(self) -> None:
+        if self.review > self.block:
+            raise ValueError(f"review ({self.review}) must not be above block ({self.block})")
+
+
+class RoleSettings(Section, frozen=True, omit_defaults=True):
+    id: Fields = ""
+    time: Fields = ""
+    text: Fields = ""
+    mail: Fields = ""
+    amount: Fields = ""
+    entity: Fields = ""
+    category: Fields = ""
+    number: Fields = ""
+    label: Fields = ""
+    loss: Fields = ""
+    ignore: Fields = ""
+
+
+class StreamSettings(Section, frozen=True):
+    topic: Name | None = None
+    roles: RoleSettings = RoleSettings()
+
+
+class Settings(Section, frozen=True):
+    kafka: KafkaSettings = KafkaSettings()
+    state: StateSettings = StateSettings()
+    http: HttpSettings = HttpSettings()
+    limits: LimitSettings = LimitSettings()
+    model: ModelSettings = ModelSettings()
+    ranker: RankerSettings = RankerSettings()
+    profiles: ProfileSettings = ProfileSettings()
+    ledger: LedgerSettings = LedgerSettings()
+    decisions: DecisionSettings = DecisionSettings()
+    streams: Annotated[dict[Name, StreamSettings], Meta(min_length=1)] = field(
+        default_factory=lambda: {"messages": StreamSettings(), "transactions": StreamSettings()}
+    )
+
+    def __post_init__(self) -> None:
+        own = ("feedback", "verdicts", "alerts", "dead-letters", "journal")
+        topics = [*map(self.stream_topic, self.streams), *map(self.topic, own)]
+        if shared := {topic for topic in topics if topics.count(topic) > 1}:
+            raise ValueError(f"streams: the topic {shared.pop()} has two uses")
+
+    def topic(self, name: str) -> str:
+        return f"{self.kafka.topic_prefix}.{name}"
+
+    def stream_topic(self, stream: str) -> str:
+        return self.streams[stream].topic or self.topic(stream)
+
+    def learning(self) -> dict[str, Any]:
+        """The settings that decide what is learned from a journal, by dotted key."""
+        return {
+            f"{section}.{key}": value
+            for section in ("model", "ranker", "profiles", "ledger")
+            for key, value in msgspec.structs.asdict(getattr(self, section)).items()
+        }
+
+
+def load_settings(
+    file: Path | None = None,
+    overrides: Iterable[tuple[str, str]] = (),
+    environment: Mapping[str, str] = os.environ,
+) -> Settings:
+    """Read `file` (else filter.toml, if there is one), then lay dotted keys over it."""
+    tree = _read(file or DEFAULT_FILE) if file or DEFAULT_FILE.exists() else {}
+    # Only the file can do away with the default streams.
+    tree.setdefault("streams", {name: {} for name in Settings().streams})
+    from_environment = [
+        (name.removeprefix("FILTER_").lower().replace("__", "."), value)
+        for name, value in environment.items()
+        if name.startswith("FILTER_") and "__" in name
+    ]
+    for key, value in [*from_environment, *overrides]:
+        _assign(tree, key, value)
+    try:
+        return msgspec.convert(tree, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(_in_our_words(str(error))) from error
+
+
+def listed(value: str | list[str]) -> list[str]:
+    items = value.split(",") if isinstance(value, str) else value
+    return [item.strip() for item in items if item.strip()]
+
+
+def seconds(duration: str) -> float:
+    return float(duration[:-1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[duration[-1]]
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{file}: {getattr(error, 'strerror', error)}") from error
+
+
+def _assign(tree: dict[str, Any], key: str, value: str) -> None:
+    *sections, last = key.split(".")
+    for section in sections:
+        tree = tree.setdefault(section, {})
+        if not isinstance(tree, dict):
+            raise UsageError(f"unknown setting {key}")
+    tree[last] = value
+
+
+def _in_our_words(message: str) -> str:
+    cause, _, place = message.partition(" - at `")
+    key = re.sub(r"^(key` in `)?\$\.?|`$", "", place).replace("[...]", ".*")
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause):
+        return f"unknown setting {f'{key}.' if key else ''}{unknown[1]}"
+    for pattern, example in (("[smhd]", "a duration such as 30s or 7d"), (":", "HOST:PORT")):
+        if "matching regex" in cause and pattern in cause:
+            cause = f"expected {example}"
+    return f"bad setting {key}: {cause}" if key else f"bad setting {cause}"
