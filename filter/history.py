@@ -113,7 +113,6 @@ class LabelSchedule:
         for done, rows in _numbered(reader):
             labels = label_records.decode_labels(rows, settings.streams)
             items = labels.items
-            items["origin"] = done + np.arange(rows.count)
             given = items["value"] != UNKNOWN
             untimed = np.flatnonzero(given & np.isnan(items["time"]))
             rows.refuse(untimed, "no time, so there is no telling when the label became known")
@@ -122,6 +121,8 @@ class LabelSchedule:
             items["stream"] = self._stream
             batches.append(take(labels, np.flatnonzero(given & ours)))
         labels = concat(batches)
+        labels = take(labels, np.argsort(labels.items["time"], kind="stable"))
+        labels.items["origin"] = np.arange(size(labels))
         self._file.add(Pending(labels, labels.items["time"].copy()))
 
     def check_times(self, files: EventFiles) -> None:

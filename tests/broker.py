@@ -91,7 +91,8 @@ class JavaBroker:
 def wait_until_up(address, alive=lambda: True):
     deadline = time.monotonic() + 90
     while alive() and time.monotonic() < deadline:
-        with contextlib.suppress(KafkaError):
+        with contextlib.suppress(KafkaError, OSError):
+            socket.create_connection(address.split(":")).close()
             admin = KafkaAdminClient(bootstrap_servers=address, bootstrap_timeout_ms=2000)
             with contextlib.closing(admin):
                 if admin.describe_cluster()["brokers"]:

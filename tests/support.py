@@ -1,0 +1,100 @@
+"""What many tests share: small settings, made-up traffic, and short ways to drive the product."""
+
+import json
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+from pyarrow import parquet
+
+from connectors.transport import Record
+from filter.cli import main
+from filter.engine import Engine
+from filter.feedback.delays import Delay
+from filter.intake import read_events, read_labels
+from filter.records.roles import Roles
+from filter.replay import Job, replay
+from filter.settings import RoleSettings, load_settings
+from filter.simulator import Simulator
+
+SMALL = {"model.bits": "16", "profiles.bits": "12"}
+
+
+def small(**overrides):
+    """Settings with small tables. Write a dot as two underscores."""
+    given = {key.replace("__", "."): str(value) for key, value in overrides.items()}
+    return load_settings(None, (SMALL | given).items(), {})
+
+
+def traffic(kind, count, seed=0, attack_from=None):
+    """Simulated events with a `label` field. `kind` is "message" or "payment"."""
+    simulator, events = Simulator(seed, cards=100, merchants=90), []
+    for number in range(count):
+        simulator.attacking = attack_from is not None and number >= attack_from
+        item = getattr(simulator, kind)()
+        events.append(item.event | {"label": int(item.bad)})
+    return events
+
+
+def write_jsonl(name, rows):
+    path = Path(name)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def replayed(events, delay="0", settings=None, **job):
+    """The verdicts for a file, or for a list of events."""
+    path = events if isinstance(events, Path) else write_jsonl("events.jsonl", events)
+    out = Path("verdicts.parquet")
+    replay(Job([path], delay=Delay.parse(delay), out=out, **job), settings or small())
+    return parquet.read_table(out)
+
+
+def scores(*arguments, **options):
+    return replayed(*arguments, **options)["score"].to_numpy()
+
+
+def cli(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def records(values, first=0):
+    encoded = [json.dumps(value).encode() if isinstance(value, dict) else value for value in values]
+    return [Record("topic", 0, offset, 0, value) for offset, value in enumerate(encoded, first)]
+
+
+def as_events(events, **roles):
+    decoded, _, letters = read_events(records(events), Roles(RoleSettings(**roles)), small())
+    assert not letters
+    return decoded
+
+
+def as_labels(labels, first=0):
+    decoded, _, letters = read_labels(records(labels, first), small())
+    assert not letters
+    return decoded
+
+
+@contextmanager
+def new_engine(**overrides):
+    with closing(Engine(small(**overrides))) as engine:
+        yield engine
+
+
+def feed(engine, events, stream="messages"):
+    """Score events and take them in, as the daemon does. Returns their verdicts."""
+    return engine.record(stream, engine.preview(stream, as_events(events))).verdicts
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return result
+
+
+def truth(events):
+    return np.array([event["label"] for event in events], bool)

@@ -1,0 +1,107 @@
+"""Snapshots, and the ledger that goes with them."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from filter.batches import Ragged
+from filter.errors import StateError, UsageError
+from filter.feedback.shelf import Shelf, open_database
+from filter.state import open_state
+from tests.support import as_labels, feed, small, traffic
+
+FOLDER = Path("state")
+
+
+def learn(state, events):
+    feed(state.engine, events)
+    state.engine.learn(as_labels(events))
+
+
+def damage(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def test_events_and_early_labels_are_joined_across_a_restart():
+    events = traffic("message", 100)
+    with open_state(FOLDER, small()) as state:
+        feed(state.engine, events[:50])
+        state.engine.learn(as_labels(events[:20] + events[50:]))
+        state.save()
+    with open_state(FOLDER, small()) as state:
+        learn(state, events)
+        assert state.engine.status()["messages"]["labels"] == 100
+
+
+def test_a_damaged_snapshot_takes_the_ledger_back_to_the_one_before():
+    events = traffic("message", 300)
+    with open_state(FOLDER, small()) as state:
+        for start in (0, 100, 200):
+            learn(state, events[start : start + 100])
+            state.save()
+        whole = state.engine.status()
+    _, newer = sorted(FOLDER.glob("snapshot-*"))
+    damage(newer)
+    with open_state(FOLDER, small()) as state:
+        assert state.engine.streams["messages"].events == 200
+        learn(state, events[200:])
+        assert state.engine.status() == whole
+
+
+def test_with_every_snapshot_damaged_nothing_is_touched():
+    with open_state(FOLDER, small()) as state:
+        learn(state, traffic("message", 10))
+        state.save()
+    damage(next(FOLDER.glob("snapshot-*")))
+    files = {path: path.read_bytes() for path in FOLDER.iterdir()}
+    with pytest.raises(StateError, match="every snapshot"), open_state(FOLDER, small()):
+        pass
+    assert {path: path.read_bytes() for path in FOLDER.iterdir()} == files
+
+
+def test_the_ledger_levels_off_at_its_cap():
+    events, sizes, settings = traffic("message", 6000), [], small(ledger__max_events=500)
+    for start in range(0, len(events), 500):
+        with open_state(FOLDER, settings) as state:
+            learn(state, events[start : start + 500])
+            state.save()
+        sizes.append((FOLDER / "ledger.sqlite").stat().st_size)
+    assert sizes[-1] <= 1.2 * sizes[3]
+
+
+def test_one_process_at_a_time():
+    with (
+        open_state(FOLDER, small()),
+        pytest.raises(StateError, match="another process"),
+        open_state(FOLDER, small()),
+    ):
+        pass
+
+
+def test_other_learning_settings_are_refused():
+    with open_state(FOLDER, small()) as state:
+        state.save()
+    with (
+        pytest.raises(UsageError, match=r"model\.bits = 16, not 17"),
+        open_state(FOLDER, small(model__bits=17)),
+    ):
+        pass
+
+
+def test_a_shelf_finds_rows_in_memory_and_on_disk():
+    rng = np.random.default_rng(0)
+    with closing(open_database("")) as database:
+        shelf, kept = Shelf(database, "rows", Ragged, memory=400_000), []
+        for _ in range(40):
+            batch = Ragged.with_lengths(rng.integers(0, 2000, 50), np.uint8)
+            batch.items[:] = rng.integers(0, 256, len(batch.items))
+            shelf.append(batch)
+            kept += np.split(batch.items, batch.starts[1:-1])
+        shelf.drop_before(700)
+        rows = np.unique(rng.integers(700, 2000, 300))
+        assert np.array_equal(shelf.take(rows).items, np.concatenate([kept[row] for row in rows]))
+        assert database.execute("SELECT min(first) FROM blobs").fetchone()[0] > 0
