@@ -8,15 +8,16 @@ import numpy as np
 from filter.batches import Array, Ragged, row_of
 from filter.compiled import inner, kernel
 
-_ODD = 0x9E3779B97F4A7C15 - (1 << 64)  # 2^64 over the golden ratio, as a signed integer
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
 _SEED = 0x243F6A8885A308D3
 
 
 @inner
 def combine(state: int, value: int) -> int:
     """Fold a value into a 64-bit hash. Its low bits are fit to index a table."""
-    product = (state ^ value) * _ODD
-    return product ^ ((product >> 32) & 0xFFFFFFFF)
+    # Unsigned, because the compiler may assume that a signed product never overflows.
+    product = (np.uint64(state) ^ np.uint64(value)) * _ODD
+    return int(np.int64(product ^ product >> np.uint64(32)))
 
 
 @inner
