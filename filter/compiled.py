@@ -36,8 +36,13 @@ def kernel(function: Function) -> Function:
         numba.config.CACHE_DIR = usual
 
 
-def inner(function: Function) -> Function:
+def routine(function: Function) -> Function:
     """Compile a function that only kernels call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inner(function: Function) -> Function:
+    """Like `routine`, for a function so small or so hot that each caller should hold a copy."""
     options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
     return cast(Function, numba.njit(**options)(function))
 

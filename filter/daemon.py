@@ -55,7 +55,7 @@ class Daemon:
         self._state, self._engine, self._transport = state, state.engine, transport
         self._settings = settings = state.engine.settings
         self._streams = {settings.stream_topic(name): name for name in settings.streams}
-        self._roles = {name: Roles(roles) for name, roles in state.roles.items()}
+        self._roles = {name: Roles(roles, settings.mail) for name, roles in state.roles.items()}
         # Held while the engine is in use, since status requests come on another thread.
         self._lock = threading.Lock()
         transport.create_topics(topics(settings))

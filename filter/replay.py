@@ -53,7 +53,7 @@ def replay(
         roles = overlaid(state.roles[name] if state else settings.streams[name].roles, job.roles)
         files = EventFiles(
             job.files,
-            Roles(roles),
+            Roles(roles, settings.mail),
             settings.limits.record_bytes,
             required=Roles(job.roles).mapped,
             first_id=stream.events + 1,

@@ -15,6 +15,8 @@ from filter.errors import UsageError
 DEFAULT_FILE = Path("filter.toml")
 
 Positive = Annotated[int, Meta(gt=0)]
+Size = Annotated[float, Meta(gt=0, le=1e6)]
+Bits = Annotated[int, Meta(ge=8, le=26)]
 Probability = Annotated[float, Meta(ge=0, le=1)]
 Name = Annotated[str, Meta(pattern=r"^[\w.-]+$")]
 Duration = Annotated[str, Meta(pattern=r"^\d+(\.\d+)?[smhd]$")]
@@ -50,13 +52,48 @@ class LimitSettings(Section, frozen=True):
     record_bytes: Annotated[int, Meta(gt=0, le=64 << 20)] = 1 << 20
 
 
-class ModelSettings(Section, frozen=True):
+class DescentSettings(Section, frozen=True):
+    step: Literal["adaptive", "adagrad", "constant", "sqrt", "inverse"] = "adaptive"
+    rate: Size | None = None
+    l2: Annotated[float, Meta(ge=0, le=100)] = 0.0
+    radius: Size | None = None
+    batch: Positive = 1
+    average: bool = False
+
+    def __post_init__(self) -> None:
+        if self.step == "inverse" and not self.l2:
+            raise ValueError("the step inverse is 1/(l2 × t), so l2 must be above 0")
+
+
+class ModelSettings(DescentSettings, frozen=True):
+    loss: Literal["logistic", "hinge", "squared"] = "logistic"
+    bits: Bits = 20
+
+
+class RankerSettings(DescentSettings, frozen=True):
+    enabled: bool = True
     loss: Literal["logistic", "hinge"] = "logistic"
-    bits: Annotated[int, Meta(ge=8, le=26)] = 20
+    bits: Bits = 18
+    l2: Annotated[float, Meta(ge=0, le=100)] = 0.001
+    buffer: Literal["rs-x", "rs", "fifo", "unbounded"] = "rs-x"
+    buffer_size: Annotated[int, Meta(gt=0, le=65536)] = 128
+    per_class: bool = True
+    memory: Annotated[int, Meta(ge=0)] = 2000
+    pairs: Annotated[int, Meta(ge=0)] = 4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 0 < self.memory < self.buffer_size + 2:
+            raise ValueError("memory must be 0, or at least buffer_size + 2")
 
 
-class RankerSettings(Section, frozen=True):
-    buffer: Annotated[int, Meta(gt=0, le=4096)] = 64
+class DriftSettings(Section, frozen=True):
+    speed_up: Annotated[float, Meta(ge=1, le=100)] = 2.0
+
+
+class RegretSettings(Section, frozen=True):
+    radius: Size = 10.0
+    window: Annotated[int, Meta(ge=0, le=1_000_000)] = 5000
 
 
 class ProfileSettings(Section, frozen=True):
@@ -66,6 +103,14 @@ class ProfileSettings(Section, frozen=True):
 class LedgerSettings(Section, frozen=True):
     max_events: Annotated[int, Meta(gt=0, le=1 << 30)] = 10_000_000
     max_early_labels: Positive = 250_000
+
+
+class MailSettings(Section, frozen=True):
+    # Learning another filter's verdict would only copy its mistakes, and a sender can forge it.
+    skip_headers: Fields = (
+        "x-spam,x-bogosity,x-rspamd,x-dspam,x-crm114,x-barracuda-spam,x-proofpoint-spam,"
+        "x-forefront-antispam,x-microsoft-antispam,x-ms-exchange-organization-scl"
+    )
 
 
 class DecisionSettings(Section, frozen=True):
@@ -101,8 +146,11 @@ class Settings(Section, frozen=True):
     state: StateSettings = StateSettings()
     http: HttpSettings = HttpSettings()
     limits: LimitSettings = LimitSettings()
+    mail: MailSettings = MailSettings()
     model: ModelSettings = ModelSettings()
     ranker: RankerSettings = RankerSettings()
+    drift: DriftSettings = DriftSettings()
+    regret: RegretSettings = RegretSettings()
     profiles: ProfileSettings = ProfileSettings()
     ledger: LedgerSettings = LedgerSettings()
     decisions: DecisionSettings = DecisionSettings()
@@ -126,7 +174,7 @@ class Settings(Section, frozen=True):
         """The settings that decide what is learned from a journal, by dotted key."""
         return {
             f"{section}.{key}": value
-            for section in ("model", "ranker", "profiles", "ledger")
+            for section in ("model", "ranker", "drift", "profiles", "ledger")
             for key, value in msgspec.structs.asdict(getattr(self, section)).items()
         }
 

@@ -122,6 +122,7 @@ class Stream:
         self, steps: Array, events: Events, served: Scored | None, earlier: Scored | None
     ) -> Scored:
         """Pass the steps through the profiles, then the model, then the monitors."""
+        self.state = self.state._replace(model=self.state.model.with_room(len(steps)))
         profiles, model, quality = self.state
         past = [] if earlier is None else [earlier]
         content = concat([events.content, *(batch.events.content for batch in past)])

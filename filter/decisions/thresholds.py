@@ -7,9 +7,6 @@ from filter.batches import Array
 from filter.records.verdicts import VERDICT, Action
 from filter.settings import DecisionSettings
 
-# Nothing is blocked until the model has learned this many labels of each class.
-WARM_UP = 20
-
 _REASONS = pa.array(
     [[], ["the score reached the review threshold"], ["the score reached the block threshold"]],
     pa.list_(pa.string()),
@@ -20,12 +17,9 @@ def decide(settings: DecisionSettings, times: Array, predictions: Array) -> Arra
     verdicts = np.zeros(len(times), VERDICT)
     verdicts["time"], verdicts["priority"] = times, predictions["priority"]
     verdicts["score"] = scores = predictions["score"]
-    good, bad = predictions["good_learned"], predictions["bad_learned"]
-    verdicts["model"] = good + bad
+    verdicts["model"] = predictions["version"]
     verdicts["action"][scores >= settings.review] = Action.REVIEW
-    verdicts["action"][(scores >= settings.block) & (np.minimum(good, bad) >= WARM_UP)] = (
-        Action.BLOCK
-    )
+    verdicts["action"][(scores >= settings.block) & predictions["warm"]] = Action.BLOCK
     return verdicts
 
 

@@ -81,6 +81,7 @@ def field_features(content: Content, event: int, facts: Array, crossed: Array, s
             size = octaves(abs(cell.number)) if cell.number else 0.0
             count = add_binned(sink, count, key, size)
             if cell.role == Role.AMOUNT:
+                count = add_between(sink, count, combine(key, 1 << 32), 8 * size)
                 exact = combine(key, _bits(cell.number))
                 count = add(sink, count, scramble(exact), 1.0)
                 count = _add_crosses(sink, count, exact, crossed[:categories])
@@ -102,15 +103,32 @@ def _add_crosses(sink: Sink, count: int, key: int, others: Array) -> int:
 
 @inner
 def _add_facts(sink: Sink, count: int, facts: Array) -> int:
+    """An entity's facts come in the order of their kinds, so later ones can qualify earlier."""
+    ratio = run = 0
     for fact in facts:
         key = scramble(combine(scramble(fact.field), fact.kind))
-        if fact.kind == Fact.MISSING or fact.kind == Fact.NEW:
+        if fact.kind == Fact.MISSING or fact.kind == Fact.NEW or not fact.value:
             count = add(sink, count, key, 1.0)
-        elif fact.kind == Fact.DEVIATION:
+            continue
+        if fact.kind == Fact.DEVIATION:
             position = math.copysign(octaves(1 + abs(fact.value)), fact.value)
+            count = add_between(sink, count, scramble(key), position)
+            continue
+        key, position = scramble(key), octaves(fact.value + 0.1)
+        if fact.kind < Fact.AMOUNT_RATIO or fact.kind == Fact.PAIR_EVENTS:
             count = add_between(sink, count, key, position)
-        else:
-            count = add_binned(sink, count, key, octaves(fact.value + 0.1))
+            ratio = 0
+            continue
+        count = add_binned(sink, count, key, position)
+        if fact.kind == Fact.AMOUNT_RATIO:
+            ratio = max(int(2 * position), 0)
+        elif fact.kind == Fact.BAD_RUN:
+            run = min(int(fact.value), 3)
+        elif fact.kind == Fact.RUN_AGE:
+            count = add_between(sink, count, scramble(combine(key, ~run)), 8 * position)
+        elif ratio:
+            # An unusual amount means more after other unusual amounts, or after known fraud.
+            count = add_between(sink, count, scramble(combine(key, ratio << 32)), position)
     return count
 
 

@@ -133,6 +133,7 @@ def _run(
     for step in steps:
         event = step.example
         if step.act == Act.LEARN:
+            step.delay = max(clock.now - context.moments[event], 0)
             for key in row_of(keys.entities, event):
                 bucket = profiles.entities[bucket_of(profiles.entities, key)]
                 way, known = find(bucket, key)

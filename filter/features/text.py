@@ -109,16 +109,6 @@ def tokenise(work: Workspace, codes: Array) -> int:
 
 
 @inner
-def spelling_features(work: Workspace, tokens: Array, features: Array) -> int:
-    count = add_distinct(work, features, 0, 0)
-    previous = 0
-    for token in tokens:
-        count = _add_word(work, features, count, previous, token.spelling)
-        previous = token.spelling
-    return to_unit_length(work, features[:count])
-
-
-@inner
 def word_features(
     work: Workspace, codes: Array, tokens: Array, disguises: int, features: Array
 ) -> int:
@@ -127,6 +117,8 @@ def word_features(
     for token in tokens:
         count = _add_word(work, features, count, previous, token.folded)
         previous = token.folded
+        if token.spelling != token.folded and token.kind != Kind.MARK:
+            count = add_distinct(work, features, count, token.spelling)
     count = _add_shape(work, features, count, Shape.LENGTH, int(2 * math.log2(1 + len(codes))))
     for bit in range(_DISGUISES):
         if disguises >> bit & 1:

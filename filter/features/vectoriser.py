@@ -14,7 +14,7 @@ from filter.records.roles import Role
 from filter.records.vectors import FEATURE, VIEWS, Vectors, View
 
 # The most features that a byte of text can give over all views, and a text besides those.
-_PER_BYTE, _PER_TEXT = 7, 16
+_PER_BYTE, _PER_TEXT = 6, 16
 _NEWLINE = ord("\n")
 
 
@@ -64,8 +64,6 @@ def _vectorise(
                 pass
             elif view == View.LETTERS:
                 count = text.letter_features(work, codes, out)
-            elif view == View.SPELLING:
-                count = text.spelling_features(work, tokens, out)
             else:
                 count = text.word_features(work, codes, tokens, disguises, out)
             starts[row + 1] = starts[row] + count

@@ -1,49 +1,299 @@
-"""Online gradient descent on one sparse linear model, with AdaGrad's step for each weight.
+"""Online gradient descent on sparse linear models.
 
-    G ← G + g²,    w ← w − η g / √(G + ε)
+    w ← Π((1 − αλ) w − α g)
 
-Duchi, Hazan and Singer, "Adaptive subgradient methods" (2011). Here G also fades, so that the
-steps stop shrinking and an old model learns as fast as a young one.
+A learner stores w as scale × v, and keeps ‖v‖² up to date. So L2 shrinkage and projection onto a
+ball each change one number, and a step costs no more than its gradient has non-zeros.
+
+AdaGrad (Duchi, Hazan and Singer, 2011) gives each weight its own α = η / √(ε + Σ g²), and projects
+onto a box. The adaptive step adds two things. The sum fades, so an old model learns as fast as a
+young one. And α grows with |w|, so the few features that matter pull ahead of the many that don't.
 """
+
+import math
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from filter.batches import Array, Struct, struct
-from filter.compiled import inner
+from filter.compiled import accessor, inner, routine
+from filter.learning.losses import Loss, slope
+from filter.records.vectors import FEATURE
+from filter.settings import ModelSettings, RankerSettings
+
+
+class Step(IntEnum):
+    ADAPTIVE = 0
+    ADAGRAD = 1
+    CONSTANT = 2  # η
+    SQRT = 3  # η / √t
+    INVERSE = 4  # 1 / (λt)
+
+
+class Tuning(NamedTuple):
+    """What suits a kind of feature."""
+
+    rate: float  # η, unless the settings give one
+    damping: float = 1e-8  # ε
+    # For the adaptive step: |w| at which α has doubled, and steps in which Σ g² fades by 1/e.
+    doubling: float = math.inf
+    memory: float = math.inf
+
 
 WEIGHT = struct(value="f4", squares="f4")
-LEARNER = struct(
-    rate="f8",  # η
-    damping="f8",  # ε
-    fading="f8",  # the share of G that each step forgets
+_STATE = struct(
+    rate="f8",
+    damping="f8",
+    growth="f8",
+    fading="f8",
+    l2="f8",
+    radius="f8",
+    batch="i8",
+    steps="i8",
+    scale="f8",
+    squared_norm="f8",  # of v; kept only for a ball
     # Old squares fade by making new ones count more, which costs nothing for absent features.
     inflation="f8",
+    scale_sum="f8",  # Σ w over all steps is scale_sum × v − lag
+    examples="i8",  # in the gradient that is being gathered
+    touched="i8",
     loss="u1",
+    step="u1",
 )
+_SUM = struct(value="f4", listed="?")
 
-_MAX_INFLATION = 2.0**20
+_MAX_GROWTH = 5.0
+# Past these, the numbers that stand for a change to every weight are folded into the weights.
+_MAX_INFLATION, _MIN_SCALE = 2.0**20, 2.0**-30
+# Where no radius is set. It stops a rate that is too high short of infinity.
+_MAX_WEIGHT = 1e6
+
+
+class Learners(NamedTuple):
+    """Linear models side by side. With its first axis taken, it is one of them."""
+
+    state: Array
+    weights: Array
+    lag: Array  # empty unless the average is served
+    gradient: Array  # for steps that take more than one vector
+    touched: Array  # the indices in `gradient`
+
+    @classmethod
+    def untrained(
+        cls, settings: ModelSettings | RankerSettings, tunings: Sequence[Tuning], size: int
+    ) -> "Learners":
+        count, step = len(tunings), Step[settings.step.upper()]
+        state = np.zeros((count, 1), _STATE)
+        state["loss"], state["step"] = Loss[settings.loss.upper()], step
+        state["l2"], state["batch"] = settings.l2, settings.batch
+        state["radius"], state["scale"], state["inflation"] = settings.radius or math.inf, 1, 1
+        for own, tuning in zip(state, tunings, strict=True):
+            own["rate"], own["damping"] = settings.rate or tuning.rate, tuning.damping
+            if step == Step.ADAPTIVE:
+                own["growth"], own["fading"] = 1 / tuning.doubling, 1 / tuning.memory
+        gathered = size if settings.batch > 1 or isinstance(settings, RankerSettings) else 0
+        return cls(
+            state,
+            np.zeros((count, size), WEIGHT),
+            np.zeros((count, size if settings.average else 0)),
+            np.zeros((count, gathered), _SUM),
+            np.zeros((count, gathered), FEATURE),
+        )
+
+    def current(self) -> Array:
+        """The weights w, a row for each learner."""
+        return np.asarray(self.weights["value"] * self.state["scale"])
+
+
+@accessor
+def learner_at(learners: Learners, row: int) -> Learners:
+    state, weights, lag, gradient, touched = learners
+    return Learners(state[row], weights[row], lag[row], gradient[row], touched[row])
 
 
 @inner
-def margin(weights: Array, features: Array) -> float:
+def margin(learner: Learners, features: Array) -> float:
+    """⟨w, x⟩."""
     total = 0.0
     for feature in features:
-        total += weights[feature.index].value * feature.value
-    return total
+        total += learner.weights[feature.index].value * feature.value
+    return float(total * learner.state[0].scale)
 
 
 @inner
-def descend(learner: Struct, weights: Array, features: Array, slope: float) -> None:
+def served_margin(learner: Learners, features: Array) -> float:
+    """The margin of the averaged iterate if that is kept, else of the current one."""
+    state, latest = learner.state[0], margin(learner, features)
+    if not len(learner.lag) or not state.steps:
+        return latest
+    total = latest / state.scale * state.scale_sum
+    for feature in features:
+        total -= learner.lag[feature.index] * feature.value
+    return float(total / state.steps)
+
+
+@inner
+def learn(
+    learner: Learners, features: Array, label: float, importance: float, haste: float
+) -> float:
+    """Learn from one example, with steps `haste` times the usual. Returns its margin before."""
+    state, before = learner.state[0], margin(learner, features)
+    pull = importance * slope(state.loss, before, label)
+    if state.step == Step.ADAPTIVE and state.loss != Loss.LOGISTIC and pull:
+        # These losses are least at the margin y, so a step that would pass it stops there.
+        pull *= min(abs(label - before) / _reach(learner, features, pull), 1.0)
+    if state.batch == 1:
+        descend(learner, features, pull, haste)
+    else:
+        gather(learner, features, pull)
+        finish_example(learner, haste)
+    return before
+
+
+@routine
+def gather(learner: Learners, features: Array, slope: float) -> None:
+    """Add `slope * features` to the gradient of the example in hand."""
+    state = learner.state[0]
+    for feature in features:
+        part = learner.gradient[feature.index]
+        part.value += slope * feature.value
+        if not part.listed:
+            part.listed, learner.touched[state.touched].index = True, feature.index
+            state.touched += 1
+
+
+@routine
+def finish_example(learner: Learners, haste: float) -> None:
+    """Once a batch is full, step along its mean gradient."""
+    state = learner.state[0]
+    state.examples += 1
+    if state.examples < state.batch:
+        return
+    gradient = learner.touched[: state.touched]
+    for feature in gradient:
+        part = learner.gradient[feature.index]
+        feature.value, part.value, part.listed = part.value, 0, False
+    descend(learner, gradient, 1 / state.examples, haste)
+    state.examples = state.touched = 0
+
+
+@routine
+def descend(learner: Learners, features: Array, slope: float, haste: float) -> None:
     """One step against the gradient `slope * features`."""
-    inflation = np.float32(learner.inflation)
-    rate = np.float32(learner.rate * np.sqrt(learner.inflation))
-    damping = np.float32(learner.damping * learner.inflation)
-    for feature in features[: len(features) if slope else 0]:
-        weight, gradient = weights[feature.index], np.float32(slope) * feature.value
-        weight.squares += inflation * gradient * gradient
-        weight.value -= rate * gradient / np.sqrt(weight.squares + damping)
-    learner.inflation /= 1 - learner.fading
-    if learner.inflation > _MAX_INFLATION:
-        learner.inflation /= _MAX_INFLATION
-        for weight in weights:
+    state = learner.state[0]
+    state.steps += 1
+    rate = haste * _shared_rate(state)
+    _shrink(learner, 1 - rate * state.l2)
+    if state.step > Step.ADAGRAD:
+        _step_evenly(learner, features, rate * slope / state.scale)
+        length = state.scale * math.sqrt(max(state.squared_norm, 0))
+        if length > state.radius:
+            _shrink(learner, state.radius / length)
+    else:
+        _step_each(learner, features[: len(features) if slope else 0], slope, haste)
+        _fade(learner)
+    state.scale_sum += state.scale
+
+
+@inner
+def _shared_rate(state: Struct) -> float:
+    """α, or for AdaGrad, whose weights each have their own, the one that L2 shrinks by."""
+    if state.step == Step.INVERSE:
+        return float(1 / (state.l2 * state.steps))
+    if state.step == Step.CONSTANT:
+        return float(state.rate)
+    fades = state.fading * state.steps > 1
+    return float(state.rate * math.sqrt(state.fading if fades else 1 / state.steps))
+
+
+@inner
+def _step_evenly(learner: Learners, features: Array, stride: float) -> None:
+    state = learner.state[0]
+    limit = _MAX_WEIGHT / state.scale
+    for feature in features:
+        old = np.float64(learner.weights[feature.index].value)
+        _move(learner, feature.index, min(max(old - stride * feature.value, -limit), limit))
+        new = np.float64(learner.weights[feature.index].value)
+        state.squared_norm += new * new - old * old
+
+
+class _Pace(NamedTuple):
+    """An AdaGrad step's constants, for stored values and inflated squares."""
+
+    rate: np.float32
+    growth: np.float32
+    damping: np.float32
+    inflation: np.float32
+
+
+@inner
+def _pace(state: Struct, haste: float) -> _Pace:
+    return _Pace(
+        np.float32(haste * state.rate * math.sqrt(state.inflation) / state.scale),
+        np.float32(state.growth * state.scale),
+        np.float32(state.damping * state.inflation),
+        np.float32(state.inflation),
+    )
+
+
+@inner
+def _stride(pace: _Pace, value: np.float32, squares: np.float32) -> np.float32:
+    growth = min(np.float32(1) + pace.growth * abs(value), np.float32(_MAX_GROWTH))
+    return np.float32(pace.rate * growth / np.sqrt(squares + pace.damping))
+
+
+@inner
+def _step_each(learner: Learners, features: Array, slope: float, haste: float) -> None:
+    state = learner.state[0]
+    pace, limit = _pace(state, haste), np.float32(min(state.radius, _MAX_WEIGHT) / state.scale)
+    for feature in features:
+        weight, gradient = learner.weights[feature.index], np.float32(slope) * feature.value
+        weight.squares += pace.inflation * gradient * gradient
+        moved = weight.value - gradient * _stride(pace, weight.value, weight.squares)
+        _move(learner, feature.index, min(max(moved, -limit), limit))
+
+
+@routine
+def _reach(learner: Learners, features: Array, slope: float) -> float:
+    """How far a full AdaGrad step would move this example's margin."""
+    pace, total = _pace(learner.state[0], 1.0), 0.0
+    for feature in features:
+        weight, gradient = learner.weights[feature.index], np.float32(slope) * feature.value
+        squares = weight.squares + pace.inflation * gradient * gradient
+        total += gradient * feature.value * _stride(pace, weight.value, squares)
+    return float(abs(total) * learner.state[0].scale)
+
+
+@inner
+def _move(learner: Learners, index: int, value: float) -> None:
+    weight = learner.weights[index]
+    old, weight.value = weight.value, value
+    if len(learner.lag):
+        learner.lag[index] += learner.state[0].scale_sum * (np.float64(weight.value) - old)
+
+
+@inner
+def _shrink(learner: Learners, factor: float) -> None:
+    state = learner.state[0]
+    state.scale *= max(factor, 0.0)
+    if state.scale >= _MIN_SCALE:
+        return
+    state.squared_norm = 0
+    for index, weight in enumerate(learner.weights):
+        if len(learner.lag):
+            learner.lag[index] -= state.scale_sum * weight.value
+        weight.value *= state.scale
+        state.squared_norm += weight.value * weight.value
+    state.scale, state.scale_sum = 1, 0
+
+
+@inner
+def _fade(learner: Learners) -> None:
+    state = learner.state[0]
+    state.inflation /= 1 - state.fading
+    if state.inflation > _MAX_INFLATION:
+        state.inflation /= _MAX_INFLATION
+        for weight in learner.weights:
             weight.squares /= _MAX_INFLATION

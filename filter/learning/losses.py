@@ -9,6 +9,7 @@ from filter.compiled import inner
 class Loss(IntEnum):
     LOGISTIC = 0  # ln(1 + exp(−ym))
     HINGE = 1  # max(0, 1 − ym)
+    SQUARED = 2  # (y − m)²
 
 
 @inner
@@ -17,8 +18,19 @@ def sigmoid(margin: float) -> float:
 
 
 @inner
+def loss_of(loss: int, margin: float, label: float) -> float:
+    if loss == Loss.HINGE:
+        return max(1 - label * margin, 0.0)
+    if loss == Loss.SQUARED:
+        return (label - margin) * (label - margin)
+    return max(-label * margin, 0.0) + math.log1p(math.exp(-abs(margin)))
+
+
+@inner
 def slope(loss: int, margin: float, label: float) -> float:
     """The loss's derivative by the margin."""
     if loss == Loss.HINGE:
         return -label if label * margin < 1 else 0.0
+    if loss == Loss.SQUARED:
+        return 2 * (margin - label)
     return -label * sigmoid(-label * margin)

@@ -5,28 +5,36 @@ It learns from the margins that were served, so it knows how far they can be tru
 are late.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from filter.batches import Array, Struct, struct
-from filter.compiled import inner
+from filter.compiled import inner, routine
 from filter.learning.losses import sigmoid
 from filter.records.vectors import VIEWS
 
-INPUTS = VIEWS + 1
-MIXER = struct(
-    weights=("f8", (INPUTS,)),  # one for each view, then the intercept
-    covariance=("f8", (INPUTS, INPUTS)),
-    prior_variance=("f8", (INPUTS,)),
-    inputs=("f8", (INPUTS,)),
-    gain=("f8", (INPUTS,)),
-    drift="f8",
+_INPUTS = VIEWS + 1
+_MIXER = struct(
+    weights=("f8", (_INPUTS,)),  # one for each view, then the intercept
+    covariance=("f8", (_INPUTS, _INPUTS)),
+    first_variance=("f8", (_INPUTS,)),
+    gain=("f8", (_INPUTS,)),
 )
+# Each weight starts with this standard deviation, as a share of its first value.
+_DOUBT = 0.3
+_FIRST_INTERCEPT, _INTERCEPT_VARIANCE = -0.5, 0.5
+# With each label, this share of the first variance comes back, so the mixer never sets.
+_DRIFT = 5e-7
+# Beyond this, a float can no longer tell one score from the next.
+_MAX_LOG_ODDS = 30.0
 
 
-def new_mixer(weights: list[float], variances: list[float]) -> Array:
-    mixer = np.zeros(1, MIXER)
-    mixer["weights"], mixer["prior_variance"] = weights, variances
-    mixer["covariance"], mixer["drift"] = np.diag(variances), 1e-6
+def new_mixer(weights: Sequence[float]) -> Array:
+    mixer = np.zeros(1, _MIXER)
+    variances = [*((_DOUBT * weight) ** 2 for weight in weights), _INTERCEPT_VARIANCE]
+    mixer["weights"] = [*weights, _FIRST_INTERCEPT]
+    mixer["first_variance"], mixer["covariance"] = variances, np.diag(variances)
     return mixer
 
 
@@ -36,27 +44,29 @@ def mix(mixer: Struct, margins: Array) -> float:
     total = mixer.weights[VIEWS]
     for view in range(VIEWS):
         total += mixer.weights[view] * margins[view]
-    return float(total)
+    return float(min(max(total, -_MAX_LOG_ODDS), _MAX_LOG_ODDS))
 
 
-@inner
+@routine
 def learn_mix(mixer: Struct, margins: Array, label: int) -> None:
     chance = sigmoid(mix(mixer, margins))
     error = (label > 0) - chance
-    variance = 0.0
-    for row in range(INPUTS):
-        gain = mixer.covariance[row, VIEWS]
+    gain, covariance, variance = mixer.gain, mixer.covariance, 0.0
+    for row in range(_INPUTS):
+        total = covariance[row, VIEWS]
         for view in range(VIEWS):
-            gain += mixer.covariance[row, view] * margins[view]
-        mixer.gain[row] = gain
-        variance += gain * (margins[row] if row < VIEWS else 1.0)
+            total += covariance[row, view] * margins[view]
+        gain[row] = total
+        variance += total * (margins[row] if row < VIEWS else 1.0)
+    # A confident miss has next to no curvature, and would take a step without limit.
     curvature = max(chance * (1 - chance), 0.25 * error * error)
     shrink = 1 / (1 + curvature * variance)
-    for row in range(INPUTS):
-        mixer.weights[row] += error * shrink * mixer.gain[row]
-        for column in range(INPUTS):
-            mixer.covariance[row, column] -= (
-                curvature * shrink * mixer.gain[row] * mixer.gain[column]
-            )
-        if mixer.covariance[row, row] < mixer.prior_variance[row]:
-            mixer.covariance[row, row] += mixer.drift * mixer.prior_variance[row]
+    for row in range(_INPUTS):
+        mixer.weights[row] += error * shrink * gain[row]
+        for column in range(_INPUTS):
+            covariance[row, column] -= curvature * shrink * (gain[row] * gain[column])
+        if covariance[row, row] < mixer.first_variance[row]:
+            covariance[row, row] += _DRIFT * mixer.first_variance[row]
+    for view in range(VIEWS):
+        # What a view learns to be bad must never lower the score.
+        mixer.weights[view] = max(mixer.weights[view], 0.0)

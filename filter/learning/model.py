@@ -1,16 +1,19 @@
 """A stream's whole model: a linear learner for each view, their mixer, and the ranker."""
 
 import hashlib
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from filter.batches import Array, Struct, struct
 from filter.compiled import inner, kernel
-from filter.learning.descent import LEARNER, WEIGHT, descend, margin
-from filter.learning.losses import Loss, sigmoid, slope
+from filter.learning.change import DETECTOR, haste, watch_loss
+from filter.learning.descent import Learners, Tuning, learn, learner_at, served_margin
+from filter.learning.losses import Loss, loss_of, sigmoid
 from filter.learning.mixer import learn_mix, mix, new_mixer
-from filter.learning.ranker import Ranker, learn_order, priority
+from filter.learning.passages import HANDICAP, excess, note_good_text, worst_passage
+from filter.learning.ranker import Ranker, learn_order, prioritise
 from filter.records.labels import BAD
 from filter.records.steps import Act
 from filter.records.vectors import VIEWS, Vectors, View, view_of
@@ -20,54 +23,73 @@ from filter.settings import Settings
 PREDICTION = struct(
     score="f8",
     priority="f8",
-    good_learned="i8",
-    bad_learned="i8",
+    version="i8",  # how many labels it had learned
     margins=("f4", (VIEWS,)),
+    passage="f4",
+    correction="f4",  # the ranker's, before trust
+    at_head="?",
+    warm="?",
 )
+# Labels of each class that it takes for a model to be warm.
+WARM_UP = 20
 
-
-class _Tuning(NamedTuple):
-    rate: float
-    damping: float
-    trust: float  # the mixer's first weight
-
-
-_TUNING = {
-    View.LETTERS: _Tuning(0.75, 3e-5, 0.5),
-    View.SPELLING: _Tuning(0.75, 3e-5, 0.5),
-    View.WORDS: _Tuning(0.75, 3e-5, 0.5),
-    View.HEADERS: _Tuning(0.75, 3e-5, 0.5),
-    View.FIELDS: _Tuning(0.15, 0.3, 0.5),
-    View.DEVIATIONS: _Tuning(0.1, 0.3, 0.5),
+# Text is many rare features at unit length, and fields are a few common ones of about 1 each.
+_MEMORY = 100_000
+_TEXT = Tuning(rate=0.5, damping=2e-5, doubling=1.0, memory=_MEMORY)
+_FIELDS = Tuning(rate=0.04, damping=0.1, doubling=0.2, memory=_MEMORY)
+# The hinge and the squared loss aim for a margin of 1, several times less than log odds reach.
+_UNIT_TEXT = Tuning(rate=0.15, damping=1e-4, doubling=0.33, memory=_MEMORY)
+_UNIT_FIELDS = Tuning(rate=0.025, damping=0.3, doubling=0.25, memory=_MEMORY)
+_UNIT_MARGIN = 3.0
+# The mixer's first weights, for margins in log odds.
+_TRUST = {
+    View.LETTERS: 0.5,
+    View.WORDS: 0.8,
+    View.HEADERS: 0.9,
+    View.FIELDS: 0.5,
+    View.DEVIATIONS: 0.5,
 }
-# Beyond this, a float can no longer tell one score from the next.
-_MAX_LOG_ODDS = 30.0
 
 
 class Model(NamedTuple):
-    learners: Array
-    weights: Array  # a row for each view
+    learners: Learners  # one for each view
     mixer: Array
+    handicap: Array
+    detector: Array
     ranker: Ranker
     learned: Array  # how many good and bad labels
+    margins: Array  # of the event in hand
 
     @classmethod
     def untrained(cls, settings: Settings) -> "Model":
-        loss, bits = Loss[settings.model.loss.upper()], settings.model.bits
-        learners = np.array([(t.rate, t.damping, 1e-5, 1, loss) for t in _TUNING.values()], LEARNER)
+        logistic = settings.model.loss == "logistic"
+        text, fields = (_TEXT, _FIELDS) if logistic else (_UNIT_TEXT, _UNIT_FIELDS)
+        tunings = [text if view < View.FIELDS else fields for view in View]
+        detector = np.zeros(1, DETECTOR)
+        detector["speed_up"] = settings.drift.speed_up
         return cls(
-            learners,
-            np.zeros((VIEWS, 1 << bits), WEIGHT),
-            new_mixer([t.trust for t in _TUNING.values()] + [-0.5], [0.02] * VIEWS + [1.0]),
-            Ranker.untrained(settings.ranker, bits),
+            Learners.untrained(settings.model, tunings, 1 << settings.model.bits),
+            new_mixer([_TRUST[view] * (1 if logistic else _UNIT_MARGIN) for view in View]),
+            np.zeros(1, HANDICAP),
+            detector,
+            Ranker.untrained(settings.ranker),
             np.zeros(2, np.int64),
+            np.zeros(VIEWS, np.float32),
         )
+
+    def with_room(self, labels: int) -> "Model":
+        """A model that can learn so many more labels."""
+        pairwise = self.ranker.pairwise.with_room(labels)
+        if pairwise is self.ranker.pairwise:
+            return self
+        return self._replace(ranker=self.ranker._replace(pairwise=pairwise))
 
     def digest(self) -> str:
         """A hash of all the weights."""
-        digest = hashlib.sha256()
-        for weights in (self.weights, self.ranker.weights, self.mixer["weights"].copy()):
-            digest.update(weights.view(np.uint8).data)
+        digest = hashlib.sha256(self.mixer["weights"].tobytes())
+        for learners in (self.learners, self.ranker.pairwise.learners):
+            digest.update(learners.state["scale"].tobytes())
+            digest.update(learners.weights.view(np.uint8).data)
         return digest.hexdigest()[:16]
 
 
@@ -83,23 +105,58 @@ def run_model(model: Model, steps: Array, vectors: Vectors, predictions: Array) 
 
 @inner
 def _predict(model: Model, vectors: Vectors, event: int, prediction: Struct) -> None:
+    margins = prediction.margins
     for view in range(VIEWS):
-        prediction.margins[view] = margin(model.weights[view], view_of(vectors, event, view))
-    log_odds = mix(model.mixer[0], prediction.margins)
-    prediction.score = sigmoid(min(max(log_odds, -_MAX_LOG_ODDS), _MAX_LOG_ODDS))
-    prediction.priority = priority(model.ranker, vectors, event, prediction.score)
-    prediction.good_learned, prediction.bad_learned = model.learned[0], model.learned[1]
+        learner = learner_at(model.learners, view)
+        margins[view] = served_margin(learner, view_of(vectors, event, view))
+    words = View.WORDS.value
+    prediction.passage = worst_passage(
+        learner_at(model.learners, words), view_of(vectors, event, words)
+    )
+    payload = excess(model.handicap[0], prediction.passage * _odds_per_margin(model))
+    if payload > 0:
+        for view in (View.LETTERS.value, words):
+            margins[view] = max(margins[view], payload / _odds_per_margin(model))
+    prediction.score = sigmoid(mix(model.mixer[0], margins))
+    prediction.version, prediction.warm = _version(model), _rarer(model) >= WARM_UP
+    prioritise(model.ranker, vectors, event, prediction)
 
 
 @inner
 def _learn(model: Model, vectors: Vectors, step: Struct, served: Struct) -> None:
+    detector, bad = model.detector[0], int(step.label == BAD)
+    served_odds = math.log(served.score / (1 - served.score))
+    served_loss = loss_of(Loss.LOGISTIC.value, served_odds, step.label)
+    step.alarm = watch_loss(detector, served_loss, served.version, _version(model))
+    model.learned[bad] += 1
+
+    importance = 1.0
+    if _odds_per_margin(model) != 1 and model.learned[bad] == _rarer(model):
+        # These losses have no use for odds, and would leave all of a rare class at the margin −1.
+        importance = math.sqrt(_version(model) / _rarer(model) - 1 or 1.0)
     for view in range(VIEWS):
-        learner, weights = model.learners[view], model.weights[view]
-        features = view_of(vectors, step.example, view)
-        if len(features):
-            # At today's weights: the served margin is stale, and steps from it overshoot.
-            gradient = slope(learner.loss, margin(weights, features), step.label)
-            descend(learner, weights, features, gradient)
+        # At today's weights: the served margin is stale, and steps from it overshoot.
+        learner, features = learner_at(model.learners, view), view_of(vectors, step.example, view)
+        model.margins[view] = (
+            learn(learner, features, step.label, importance, haste(detector)) if len(features) else 0
+        )
+    step.hindsight = mix(model.mixer[0], model.margins)
     learn_mix(model.mixer[0], served.margins, step.label)
-    learn_order(model.ranker, vectors, step.example, served.score, step.label, step.loss)
-    model.learned[int(step.label == BAD)] += 1
+    if not bad:
+        note_good_text(model.handicap[0], served.passage * _odds_per_margin(model))
+    learn_order(model.ranker, vectors, step, served)
+
+
+@inner
+def _odds_per_margin(model: Model) -> float:
+    return 1.0 if model.learners.state[0, 0].loss == Loss.LOGISTIC else _UNIT_MARGIN
+
+
+@inner
+def _version(model: Model) -> int:
+    return int(model.learned[0] + model.learned[1])
+
+
+@inner
+def _rarer(model: Model) -> int:
+    return int(min(model.learned[0], model.learned[1]))

@@ -1,8 +1,10 @@
 """Orders alerts by the harm that a review would catch.
 
-The starting point is the expected loss, probability × amount. A linear model on the event's
-features learns a correction to its logarithm, from pairs: each labelled event against a buffer of
-earlier ones, with the logistic loss of their difference.
+    priority = probability × amount × exp(trust × correction)
+
+The correction is a pairwise model of what expected loss misses, learned at the head of the queue.
+Its trust is earned: it stays 0 until the corrections that were served have put pairs in a clearly
+better order than expected loss alone.
 """
 
 import math
@@ -10,104 +12,155 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filter.batches import Array, copy_into, struct
-from filter.compiled import accessor, inner
-from filter.learning.buffers import BUFFER, offer, uniform
-from filter.learning.descent import LEARNER, WEIGHT, descend, margin
-from filter.learning.losses import Loss, slope
+from filter.batches import Array, Struct, struct
+from filter.compiled import inner, routine
+from filter.learning.descent import Tuning, learner_at, served_margin
+from filter.learning.pairwise import POINT, Pairwise, draw, held, learn_pairs, pair_weight
 from filter.records.labels import BAD
 from filter.records.vectors import FEATURE, Vectors, View, view_of
 from filter.settings import RankerSettings
 
-_WIDTH = 256
-_PAIRS = 4
-# Only events that score this much, and bad ones, are worth ordering well.
-_HEAD = 0.05
-POINT = struct(prior="f8", harm="f8", length="i8")
+WIDTH = 256
+_TUNING = Tuning(rate=0.1, damping=0.1, memory=2000)
+# The trusts that compete. The first is expected loss alone, and the last the whole correction.
+TRUSTS = (0.0, 0.25, 0.5, 1.0)
+# Sums over about this many events at the head, with this many pairs a buffer for each.
+_MEMORY, _CONTESTS = 2000, 8
+# Standard errors by which a trust must beat expected loss to count at all, and in full.
+_SOME_EVIDENCE, _FULL_EVIDENCE = 2.0, 4.0
+# The head of the queue: likely to be bad, or with this share of a usual bad event's stake to lose.
+_LIKELY, _COSTLY = 0.5, 0.05
+_MAX_CORRECTION = 8.0
+
+_RECORD = struct(
+    trust="f8",
+    usual_stake="f8",
+    bad="i8",
+    # Faded sums: the pairs' weight, and for each trust, the weight in the wrong order.
+    weight="f8",
+    misordered=("f8", (len(TRUSTS),)),
+    squared_gains=("f8", (len(TRUSTS),)),
+    errors=("f8", (len(TRUSTS),)),  # the event in hand's
+    enabled="?",
+)
 
 
 class Ranker(NamedTuple):
-    learner: Array
-    weights: Array
-    # The rest have one row for good events and one for bad.
-    buffers: Array
-    slots: Array
-    points: Array
+    pairwise: Pairwise
+    record: Array
+    # The event in hand.
+    point: Array
     features: Array
-    scratch: Array
 
     @classmethod
-    def untrained(cls, settings: RankerSettings, bits: int) -> "Ranker":
-        learner, buffers = np.zeros(1, LEARNER), np.zeros(2, BUFFER)
-        learner[0] = (0.02, 1.0, 1e-4, 1.0, Loss.LOGISTIC)
-        buffers["seed"] = [1, 2]
-        size = settings.buffer
-        return cls(
-            learner,
-            np.zeros(1 << bits, WEIGHT),
-            buffers,
-            np.zeros((2, size), np.int64),
-            np.zeros((2, size + 1), POINT),
-            np.zeros((2, size + 1, _WIDTH), FEATURE),
-            np.zeros(size + 1, np.int64),
+    def untrained(cls, settings: RankerSettings) -> "Ranker":
+        record = np.zeros(1, _RECORD)
+        record["enabled"] = settings.enabled
+        pairwise = Pairwise.untrained(settings, _TUNING, WIDTH)
+        return cls(pairwise, record, np.zeros(1, POINT), np.zeros(WIDTH, FEATURE))
+
+    def figures(self) -> dict[str, float | None]:
+        """The trust, and the share of harm that each order has lately put the wrong way round."""
+        record = self.record[0]
+        prior, *_, ranker = (
+            float(wrong / record["weight"]) if record["weight"] else None
+            for wrong in record["misordered"]
         )
+        return {"trust": float(record["trust"]), "prior_error": prior, "ranker_error": ranker}
+
+
+@routine
+def prioritise(ranker: Ranker, vectors: Vectors, event: int, prediction: Struct) -> None:
+    record, stake = ranker.record[0], _stake(vectors.amounts[event])
+    prediction.priority = prediction.score * stake
+    prediction.at_head = record.enabled and (
+        prediction.score >= _LIKELY or prediction.priority >= _COSTLY * record.usual_stake > 0
+    )
+    if prediction.at_head:
+        features = ranker.features[: take_features(ranker, vectors, event)]
+        correction = served_margin(learner_at(ranker.pairwise.learners, 0), features)
+        prediction.correction = min(max(correction, -_MAX_CORRECTION), _MAX_CORRECTION)
+        prediction.priority *= math.exp(record.trust * prediction.correction)
+
+
+@routine
+def learn_order(ranker: Ranker, vectors: Vectors, step: Struct, served: Struct) -> None:
+    record, point = ranker.record[0], ranker.point[0]
+    take_point(ranker, vectors, step, served)
+    if served.at_head:
+        _judge(ranker.pairwise, record, point)
+        features = ranker.features[: take_features(ranker, vectors, step.example)]
+        learn_pairs(ranker.pairwise, point, features)
+    if step.label == BAD:
+        record.bad += 1
+        state, rate = ranker.pairwise.state[0], 1 / min(record.bad, _MEMORY)
+        stake = _stake(vectors.amounts[step.example])
+        record.usual_stake = _follow(record.usual_stake, stake, rate)
+        state.unit = _follow(state.unit, max(point.harm, 1e-15), rate)
+
+
+@inner
+def _follow(mean: float, value: float, rate: float) -> float:
+    """A running mean that one huge value can't carry off."""
+    return value if rate == 1 else mean + rate * (min(value, 20 * mean) - mean)
 
 
 @inner
 def _stake(amount: float) -> float:
-    return 1.0 if math.isnan(amount) else max(abs(amount), 0.01)
+    return 1.0 if math.isnan(amount) else max(abs(amount), 1e-15)
 
 
-@accessor
-def _features(vectors: Vectors, event: int) -> Array:
+@inner
+def take_point(ranker: Ranker, vectors: Vectors, step: Struct, served: Struct) -> None:
+    point, stake = ranker.point[0], _stake(vectors.amounts[step.example])
+    point.prior, point.served = math.log(served.score * stake), served.correction
+    point.harm = (stake if math.isnan(step.loss) else step.loss) if step.label == BAD else 0.0
+
+
+@routine
+def take_features(ranker: Ranker, vectors: Vectors, event: int) -> int:
+    """Copy the event's fields and first words, each part at unit length. Returns their count."""
+    fields = view_of(vectors, event, View.FIELDS.value)
     words = view_of(vectors, event, View.WORDS.value)
-    return (words if len(words) else view_of(vectors, event, View.FIELDS.value))[:_WIDTH]
+    fields = fields[: WIDTH - min(len(words), WIDTH // 2)]
+    count, mask = 0, ranker.pairwise.learners.weights.shape[1] - 1
+    for part in (fields, words[: WIDTH - len(fields)]):
+        squares = 0.0
+        for feature in part:
+            squares += feature.value * feature.value
+        for feature in part:
+            copy = ranker.features[count]
+            copy.index, copy.value = feature.index & mask, feature.value / math.sqrt(squares)
+            count += 1
+    return count
 
 
 @inner
-def priority(ranker: Ranker, vectors: Vectors, event: int, score: float) -> float:
-    correction = margin(ranker.weights, _features(vectors, event))
-    return score * _stake(vectors.amounts[event]) * math.exp(correction)
-
-
-@inner
-def learn_order(
-    ranker: Ranker, vectors: Vectors, event: int, score: float, label: int, loss: float
-) -> None:
-    if label != BAD and score < _HEAD:
-        return
-    side, stake = int(label == BAD), _stake(vectors.amounts[event])
-    features, prior = _features(vectors, event), math.log(score * stake)
-    harm = side * (stake if math.isnan(loss) else loss)
-    rank = prior + margin(ranker.weights, features)
-    learner, buffer = ranker.learner[0], ranker.buffers[1 - side]
-    held = min(buffer.offered, ranker.slots.shape[1])
-    total = 0.0
-    for _ in range(_PAIRS if held else 0):
-        place = ranker.slots[1 - side, int(uniform(buffer) * held)]
-        other = ranker.points[1 - side, place]
-        others = ranker.features[1 - side, place, : other.length]
-        gap = rank - other.prior - margin(ranker.weights, others)
-        pull = slope(learner.loss, gap, math.copysign(1.0, harm - other.harm)) / _PAIRS
-        descend(learner, ranker.weights, others, -pull)
-        total += pull
-    descend(learner, ranker.weights, features, total)
-
-    place = _free_place(ranker.slots[side], ranker.scratch)
-    point = ranker.points[side, place]
-    point.prior, point.harm, point.length = prior, harm, len(features)
-    copy_into(ranker.features[side, place], features)
-    offer(ranker.buffers[side], ranker.slots[side], place, ranker.scratch)
-
-
-@inner
-def _free_place(slots: Array, used: Array) -> int:
-    """A place that no slot refers to. There is one more place than slots."""
-    for place in range(len(used)):
-        used[place] = 0
-    for place in slots:
-        used[place] = 1
-    place = 0
-    while used[place]:
-        place += 1
-    return place
+def _judge(pairwise: Pairwise, record: Struct, point: Struct) -> None:
+    """Compare the trusts on pairs of served ranks, and give the best what it has earned."""
+    errors, keep = record.errors, 1 - 1 / _MEMORY
+    record.weight *= keep
+    for side in range(len(pairwise.buffers)):
+        pairs = min(held(pairwise, side), _CONTESTS)
+        # Each buffer counts by its share of the head, as in the queue itself.
+        share = pairwise.buffers[side].offered / max(pairwise.state[0].points * pairs, 1)
+        for pair in range(pairs):
+            other = pairwise.points[side, draw(pairwise, side, pair, pairs)]
+            weight = share * pair_weight(pairwise, point, other)
+            record.weight += abs(weight)
+            for rival, trust in enumerate(TRUSTS):
+                gap = point.prior - other.prior + trust * (point.served - other.served)
+                errors[rival] += abs(weight) * ((gap * weight < 0) + 0.5 * (gap == 0))
+    best = 0
+    for rival in range(len(TRUSTS)):
+        gain = errors[0] - errors[rival]
+        record.misordered[rival] = keep * record.misordered[rival] + errors[rival]
+        record.squared_gains[rival] = keep * keep * record.squared_gains[rival] + gain * gain
+        if record.misordered[rival] < record.misordered[best]:
+            best = rival
+    for rival in range(len(TRUSTS)):
+        errors[rival] = 0
+    lead = record.misordered[0] - record.misordered[best]
+    evidence = lead / math.sqrt(record.squared_gains[best]) if best else 0.0
+    earned = (evidence - _SOME_EVIDENCE) / (_FULL_EVIDENCE - _SOME_EVIDENCE)
+    record.trust = TRUSTS[best] * min(max(earned, 0.0), 1.0)

@@ -44,7 +44,7 @@ def decode_events(rows: Rows, roles: Roles, ids: pa.Array | None = None) -> Deco
             if role in SINGLE or role == Role.IGNORE:
                 aside[role].append(column)
             else:
-                fields += _features(rows, role, column)
+                fields += _features(rows, role, column, roles)
 
     amounts = (part for column in aside[Role.AMOUNT] for part in values.as_numbers(rows, column))
     amount = values.dense(rows, amounts, np.nan)
@@ -75,12 +75,12 @@ def by_role(rows: Rows, column: Column, roles: Roles) -> Iterator[tuple[Role, Co
             yield Role.TEXT, part.where(prose)
 
 
-def _features(rows: Rows, role: Role, column: Column) -> list[tuple[Role, Column]]:
+def _features(rows: Rows, role: Role, column: Column, roles: Roles) -> list[tuple[Role, Column]]:
     if role == Role.NUMBER:
         return [(role, part) for part in values.as_numbers(rows, column)]
     texts = values.as_text(rows, column)
     if role == Role.MAIL:
-        return [field for part in texts for field in mail_fields(part)]
+        return [field for part in texts for field in mail_fields(part, roles.skipped_headers)]
     return [(role, part) for part in texts]
 
 

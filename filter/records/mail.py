@@ -11,26 +11,14 @@ from connectors.mail import Mail, parse_mail
 from connectors.rows import Column
 from filter.records.roles import Role
 
-# Learning another filter's verdict would only copy its mistakes, and a sender can forge it.
-_VERDICT_HEADERS = (
-    "x-spam",
-    "x-bogosity",
-    "x-rspamd",
-    "x-dspam",
-    "x-crm114",
-    "x-forefront-antispam",
-    "x-microsoft-antispam",
-    "x-ms-exchange-organization-scl",
-    "x-barracuda-spam",
-    "x-proofpoint-spam",
-)
 _ADDRESS = re.compile(r"(?<![^\s<\"'(])[^\s<>@\"'(]+@[\w.-]+")
 
 
-def mail_fields(column: Column) -> list[tuple[Role, Column]]:
+def mail_fields(column: Column, skipped: tuple[str, ...]) -> list[tuple[Role, Column]]:
+    """Headers whose names begin with one of `skipped` are left out."""
     found: dict[tuple[str, Role], tuple[list[int], list[str]]] = defaultdict(lambda: ([], []))
     for row, source in zip(column.rows.tolist(), column.values.to_pylist(), strict=True):
-        for name, role, value in _fields(parse_mail(source)):
+        for name, role, value in _fields(parse_mail(source), skipped):
             if value:
                 owners, texts = found[name, role]
                 owners.append(row)
@@ -41,11 +29,11 @@ def mail_fields(column: Column) -> list[tuple[Role, Column]]:
     ]
 
 
-def _fields(mail: Mail) -> Iterator[tuple[str, Role, str]]:
+def _fields(mail: Mail, skipped: tuple[str, ...]) -> Iterator[tuple[str, Role, str]]:
     lines = [
         f"{name} {value}"
         for name, values in mail.headers.items()
-        if not name.startswith(_VERDICT_HEADERS)
+        if not name.startswith(skipped)
         for value in values
     ]
     lines += [f":part {kind}" for kind in mail.part_types]

@@ -7,7 +7,7 @@ from functools import lru_cache
 import msgspec
 
 from filter.errors import UsageError
-from filter.settings import RoleSettings, listed
+from filter.settings import MailSettings, RoleSettings, listed
 
 
 class Role(IntEnum):
@@ -39,13 +39,14 @@ _ENTITY = re.compile(
     r"([ _.-]?(id|number|address))?"
 )
 _IDENTIFIER = re.compile(r".*[ _.-]id")
+_USUAL_MAIL = MailSettings()
 
 
 class Roles:
     """A stream's roles: those that the settings give, then those that a name implies."""
 
-    def __init__(self, settings: RoleSettings) -> None:
-        self.settings = settings
+    def __init__(self, settings: RoleSettings, mail: MailSettings = _USUAL_MAIL) -> None:
+        self.skipped_headers = tuple(prefix.lower() for prefix in listed(mail.skip_headers))
         self.mapped: dict[str, Role] = {}
         for key, fields in msgspec.structs.asdict(settings).items():
             role, names = Role[key.upper()], listed(fields)

@@ -18,7 +18,10 @@ class Act(IntEnum):
 STEP = struct(
     example="i8",  # the event's row in the batch
     loss="f8",  # for LEARN: the harm done, or NaN
+    delay="f8",  # for LEARN, from the profiles: how old the event is on the stream's clock
+    hindsight="f8",  # for LEARN, from the model: its log odds just before it learns
     act="u1",
+    alarm="?",  # for LEARN, from the model: whether this label showed that the loss has risen
     label="i1",  # for LEARN
     replaces="i1",  # for LEARN: the label that this one corrects, or UNKNOWN
 )

@@ -11,11 +11,10 @@ class View(IntEnum):
     """One way of looking at an event. Each has its own linear model and step size."""
 
     LETTERS = 0  # character n-grams
-    SPELLING = 1  # words, marks and their pairs, as written
-    WORDS = 2  # the same without case or exact digits, and shapes such as a link
-    HEADERS = 3  # of a mail
-    FIELDS = 4  # categories, and binned numbers and profile facts
-    DEVIATIONS = 5  # numbers, standardised
+    WORDS = 1  # words, marks and their pairs, and shapes such as a link
+    HEADERS = 2  # of a mail
+    FIELDS = 3  # categories, and binned numbers and profile facts
+    DEVIATIONS = 4  # numbers, standardised
 
 
 VIEWS = len(View)
