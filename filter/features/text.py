@@ -18,6 +18,7 @@ TOKEN = struct(spelling="i8", folded="i8", start="i4", stop="i4", kind="u1")
 _SPACE, _NEWLINE, _DOT, _COLON, _SLASH, _AT = map(ord, " \n.:/@")
 _PHONE_MARKS = tuple(map(ord, "-.()+/"))
 _SHORTEST_PHONE, _LONGEST_PHONE = 7, 15
+_LONGEST_WORD = 12
 
 
 class Shape(IntEnum):
@@ -57,9 +58,9 @@ def add_distinct(work: Workspace, features: Array, count: int, hashed: int) -> i
 
 
 @inner
-def to_unit_length(work: Workspace, features: Array) -> int:
-    """Finish a view of distinct features."""
-    value = 1 / math.sqrt(len(features))
+def finish(work: Workspace, features: Array, norm: float) -> int:
+    """Give a view's distinct features one value, so that their vector has this norm."""
+    value = norm / math.sqrt(len(features))
     for feature in features:
         feature.value = value
         work.seen[feature.index >> 3] = 0
@@ -70,16 +71,18 @@ def to_unit_length(work: Workspace, features: Array) -> int:
 def letter_features(work: Workspace, codes: Array, features: Array) -> int:
     """Character n-grams. Spaces are skipped, so adding or removing them changes nothing."""
     count = add_distinct(work, features, 0, 0)
-    window = 0
+    window = length = 0
     for code in codes:
         character = work.table[code]
         if character.kind == Kind.SPACE:
             continue
         window = window << 16 | (character.folded ^ character.folded >> 7) & 0xFFFF
+        length += 1
         # One ideograph says as much as a few letters.
         gram = window & 0xFFFFFFFF if character.kind == Kind.IDEOGRAPH else window
         count = add_distinct(work, features, count, scramble(scramble(gram)))
-    return to_unit_length(work, features[:count])
+    count = _add_shape(work, features, count, Shape.LENGTH, int(2 * math.log2(1 + length)))
+    return count
 
 
 @inner
@@ -109,6 +112,16 @@ def tokenise(work: Workspace, codes: Array) -> int:
 
 
 @inner
+def run_together(tokens: Array) -> float:
+    """The share of the text that stands in tokens too long to be one word."""
+    long = total = 0
+    for token in tokens:
+        length = token.stop - token.start
+        long, total = long + length * (length > _LONGEST_WORD), total + length
+    return long / max(total, 1)
+
+
+@inner
 def word_features(
     work: Workspace, codes: Array, tokens: Array, disguises: int, features: Array
 ) -> int:
@@ -125,7 +138,7 @@ def word_features(
             count = _add_shape(work, features, count, Shape.DISGUISE, bit)
     count = _add_hosts(work, codes, tokens, features, count)
     count = _add_numerals(work, codes, tokens, features, count)
-    return to_unit_length(work, features[:count])
+    return count
 
 
 _DISGUISES = len(Disguise)

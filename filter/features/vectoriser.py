@@ -5,7 +5,7 @@ import numpy as np
 from filter.batches import Array, Ragged, row_of
 from filter.compiled import inner, kernel
 from filter.features import fields, text
-from filter.features.disguises import unmask
+from filter.features.disguises import Disguise, unmask
 from filter.features.fields import Sink
 from filter.features.profiles import amount_of
 from filter.features.text import Workspace
@@ -50,6 +50,8 @@ def _vectorise(
         length, disguises = _plain_text(content, event, work)
         codes = work.codes[:length]
         tokens = work.tokens[: text.tokenise(work, codes)]
+        # Where spacing has run words together, the letters must speak for them.
+        lost = text.run_together(tokens) if disguises & Disguise.SPACED.value else 0.0
         for view in range(VIEWS):
             row = event * VIEWS + view
             out, count = vectors.features.items[starts[row] :], 0
@@ -64,8 +66,10 @@ def _vectorise(
                 pass
             elif view == View.LETTERS:
                 count = text.letter_features(work, codes, out)
+                text.finish(work, out[:count], 1 + lost)
             else:
                 count = text.word_features(work, codes, tokens, disguises, out)
+                text.finish(work, out[:count], 1 - 0.6 * lost)
             starts[row + 1] = starts[row] + count
 
 
@@ -88,4 +92,4 @@ def _header_features(content: Content, event: int, work: Workspace, out: Array) 
         if cell.role == Role.MAIL:
             count = text.add_distinct(work, out, count, 0)
             count = text.header_features(work, text_of(content, event, cell), out, count)
-    return text.to_unit_length(work, out[:count])
+    return text.finish(work, out[:count], 1.0)

@@ -12,7 +12,7 @@ from filter.learning.change import DETECTOR, haste, watch_loss
 from filter.learning.descent import Learners, Tuning, learn, learner_at, served_margin
 from filter.learning.losses import Loss, loss_of, sigmoid
 from filter.learning.mixer import learn_mix, mix, new_mixer
-from filter.learning.passages import HANDICAP, excess, note_good_text, worst_passage
+from filter.learning.passages import LENGTHS, excess, note_good_text, worst_passage
 from filter.learning.ranker import Ranker, learn_order, prioritise
 from filter.records.labels import BAD
 from filter.records.steps import Act
@@ -54,7 +54,7 @@ _TRUST = {
 class Model(NamedTuple):
     learners: Learners  # one for each view
     mixer: Array
-    handicap: Array
+    handicaps: Array
     detector: Array
     ranker: Ranker
     learned: Array  # how many good and bad labels
@@ -70,7 +70,7 @@ class Model(NamedTuple):
         return cls(
             Learners.untrained(settings.model, tunings, 1 << settings.model.bits),
             new_mixer([_TRUST[view] * (1 if logistic else _UNIT_MARGIN) for view in View]),
-            np.zeros(1, HANDICAP),
+            np.zeros(LENGTHS),
             detector,
             Ranker.untrained(settings.ranker),
             np.zeros(2, np.int64),
@@ -109,13 +109,11 @@ def _predict(model: Model, vectors: Vectors, event: int, prediction: Struct) -> 
     for view in range(VIEWS):
         learner = learner_at(model.learners, view)
         margins[view] = served_margin(learner, view_of(vectors, event, view))
-    words = View.WORDS.value
-    prediction.passage = worst_passage(
-        learner_at(model.learners, words), view_of(vectors, event, words)
-    )
-    payload = excess(model.handicap[0], prediction.passage * _odds_per_margin(model))
+    words = view_of(vectors, event, View.WORDS.value)
+    prediction.passage = worst_passage(learner_at(model.learners, View.WORDS.value), words)
+    payload = excess(model.handicaps, words, prediction.passage * _odds_per_margin(model))
     if payload > 0:
-        for view in (View.LETTERS.value, words):
+        for view in (View.LETTERS.value, View.WORDS.value):
             margins[view] = max(margins[view], payload / _odds_per_margin(model))
     prediction.score = sigmoid(mix(model.mixer[0], margins))
     prediction.version, prediction.warm = _version(model), _rarer(model) >= WARM_UP
@@ -143,7 +141,8 @@ def _learn(model: Model, vectors: Vectors, step: Struct, served: Struct) -> None
     step.hindsight = mix(model.mixer[0], model.margins)
     learn_mix(model.mixer[0], served.margins, step.label)
     if not bad:
-        note_good_text(model.handicap[0], served.passage * _odds_per_margin(model))
+        words = view_of(vectors, step.example, View.WORDS.value)
+        note_good_text(model.handicaps, words, served.passage * _odds_per_margin(model))
     learn_order(model.ranker, vectors, step, served)
 
 
