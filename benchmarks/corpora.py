@@ -55,7 +55,8 @@ class Corpus:
 
 
 MESSAGES = {
-    name: Corpus(f"{name}.jsonl.gz") for name in ("sms", "sms_zh", "youtube", "enron", "spamassassin")
+    name: Corpus(f"{name}.jsonl.gz")
+    for name in ("sms", "sms_zh", "youtube", "enron", "spamassassin")
 }
 HANDBOOK = Corpus(
     "handbook.csv.gz",

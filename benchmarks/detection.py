@@ -61,7 +61,11 @@ def handbook_protocol(table, scores):
 def calibration(bad, scores):
     bad, scores = bad[len(bad) // 2 :], scores[len(bad) // 2 :]
     top = np.argsort(scores)[-len(scores) // 100 :]
-    return scores.mean() / bad.mean(), scores[top].mean() / bad[top].mean(), bad[scores >= 0.9].mean()
+    return (
+        scores.mean() / bad.mean(),
+        scores[top].mean() / bad[top].mean(),
+        bad[scores >= 0.9].mean(),
+    )
 
 
 def plot_learning_curves(truths, results):
@@ -76,13 +80,17 @@ def plot_learning_curves(truths, results):
             else:
                 curve = [average_precision_score(bad[s], scores[s]) for s in spans]
             colour = colours.setdefault(system, f"C{len(colours)}")
-            (lines[system],) = axis.plot(stops / 1000, curve, colour, lw=2.5 if system == "filter" else 1.2)
+            (lines[system],) = axis.plot(
+                stops / 1000, curve, colour, lw=2.5 if system == "filter" else 1.2
+            )
         measure = "(1 − AUC)%, lower is better" if name in MESSAGES else "average precision"
         axis.set(title=name, xlabel="thousands of events", ylabel=measure)
         axis.set_yscale("log" if name in MESSAGES else "linear")
     axes.flat[-1].axis("off")
     axes.flat[-1].legend(lines.values(), lines, loc="center", frameon=False)
-    figure.suptitle("Learning curves: all scores from the first tenth of the stream up to each point")
+    figure.suptitle(
+        "Learning curves: all scores from the first tenth of the stream up to each point"
+    )
     figure.savefig(DOCS / "learning-curves.png", dpi=80)
 
 
@@ -105,7 +113,9 @@ def main():
     print_table("Transactions: average precision", ["", *TRANSACTIONS], rows)
     table = HANDBOOK.read(folder)
     rows = [[s, *handbook_protocol(table, scores)] for s, scores in results["handbook"].items()]
-    print_table("The handbook's protocol", ["", "AUC", "Average precision", "Card precision@100"], rows)
+    print_table(
+        "The handbook's protocol", ["", "AUC", "Average precision", "Card precision@100"], rows
+    )
     rows = []
     for name, bad in truths.items():
         both = (calibration(bad, results[name][system]) for system in ("filter", "filter, hinge"))

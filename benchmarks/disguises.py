@@ -4,8 +4,12 @@ import re
 import string
 
 
-def _alphabet(upper, lower, digits=ord("0")):
-    spans = ((string.ascii_uppercase, upper), (string.ascii_lowercase, lower), (string.digits, digits))
+def _alphabet(upper, lower, digits=0x30):
+    spans = (
+        (string.ascii_uppercase, upper),
+        (string.ascii_lowercase, lower),
+        (string.digits, digits),
+    )
     return {ord(plain): start + n for plains, start in spans for n, plain in enumerate(plains)}
 
 

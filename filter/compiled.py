@@ -20,6 +20,7 @@ _RECORDS = [
     _PACKAGE / "records" / f"{name}.py"
     for name in ("events", "labels", "roles", "steps", "vectors", "verdicts")
 ]
+_CALLS = {"monitoring": [_PACKAGE / "learning"]}
 
 
 def kernel(function: Function) -> Function:
@@ -61,7 +62,8 @@ def cache_folder(package: Path) -> Path:
 
     Numba itself would miss a change to a function or constant from another file.
     """
-    own = [] if package == _PACKAGE else sorted(package.glob("*.py"))
+    folders = [] if package == _PACKAGE else [package, *_CALLS.get(package.name, ())]
+    own = [path for folder in folders for path in sorted(folder.glob("*.py"))]
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
     for path in _SHARED + _RECORDS + own:
         digest.update(path.read_bytes())

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ from filter.engine import Refused
 from filter.intake import read_events, read_labels
 from filter.journal import Entry, EventEntry, Journal, LabelEntry
 from filter.monitoring.metrics import Metrics
+from filter.monitoring.windows import Sampled
 from filter.records.roles import Roles
 from filter.settings import Settings, seconds
 from filter.state import State
@@ -49,7 +51,7 @@ class _Batch:
 
 class Daemon:
     def __init__(self, state: State, transport: Transport) -> None:
-        self.metrics = Metrics()
+        self.metrics = Metrics(self.report)
         self.ready = threading.Event()
         self.stopping = threading.Event()
         self._state, self._engine, self._transport = state, state.engine, transport
@@ -58,6 +60,10 @@ class Daemon:
         self._roles = {name: Roles(roles, settings.mail) for name, roles in state.roles.items()}
         # Held while the engine is in use, since status requests come on another thread.
         self._lock = threading.Lock()
+        self._regrets: dict[str, Sampled] = {}
+        for name, stream in self._engine.streams.items() if settings.regret.window else ():
+            watcher = Sampled(stream.state.model, settings.regret.radius, settings.regret.window)
+            self._regrets[name] = stream.watcher = watcher
         transport.create_topics(topics(settings))
         self._journal = Journal(transport.log(settings.topic("journal")), state)
         self._saved_offset, self._saved_at = self._journal.offset, time.monotonic()
@@ -66,7 +72,7 @@ class Daemon:
         """Work until `stopping` is set, then finish the batch in hand and save."""
         while self._journal.offset < self._journal.end and not self.stopping.is_set():
             self._journal.follow(self._apply, None, _POLL_SECONDS)
-            self._housekeep()
+            self._save_if_due()
         subscription = self.subscribe()
         self.ready.set()
         try:
@@ -91,11 +97,24 @@ class Daemon:
                 self._learn(batch)  # 2. The journal has it.
                 self._publish(batch)  # 3. The verdicts are out.
                 subscription.commit(records)  # 4. The records won't come again.
-        self._housekeep()
+        self._save_if_due()
 
-    def status(self) -> dict[str, object]:
+    def status(self) -> dict[str, Any]:
+        """What every worker at this point of the journal has alike. The digests take a while."""
         with self._lock:
-            return {"streams": self._engine.status(), "early_labels": self._engine.early.count}
+            status = self._engine.status()
+            alarms = {n: s.report()["drift"]["alarms"] for n, s in self._engine.streams.items()}
+            return {"streams": status, "alarms": alarms, "early_labels": self._engine.early.count}
+
+    def report(self) -> dict[str, Any]:
+        with self._lock:
+            streams = {name: stream.report() for name, stream in self._engine.streams.items()}
+        for name, stream in streams.items():
+            regret = self._regrets.get(name)
+            stream["regret"] = regret.latest if regret else None
+            stream["regret_windows"] = regret.solved if regret else None
+        early, offset = self._engine.early.count, self._journal.offset
+        return {"streams": streams, "early_labels": early, "journal_offset": offset}
 
     def _score(self, records: Sequence[Record]) -> _Batch:
         by_topic = defaultdict(list)
@@ -162,13 +181,7 @@ class Daemon:
         for letter in batch.letters:
             self.metrics.dead_letters.labels(letter.topic).inc()
 
-    def _housekeep(self) -> None:
-        for name, stream in self._engine.streams.items():
-            self.metrics.events.labels(name).set(stream.events)
-            self.metrics.labels.labels(name).set(stream.labels)
-            self.metrics.joinable.labels(name).set(stream.events - stream.ledger.index.oldest)
-        self.metrics.early_labels.set(self._engine.early.count)
-        self.metrics.journal_offset.set(self._journal.offset)
+    def _save_if_due(self) -> None:
         if time.monotonic() - self._saved_at >= seconds(self._settings.state.snapshot_every):
             self._save()
 

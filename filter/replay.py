@@ -37,6 +37,7 @@ class Job:
     labels: Path | None = None
     out: Path | None = None
     state: Path | None = None
+    regret: bool = False
     batch: int | None = None  # at most this many events at a time; results don't depend on it
 
 
@@ -58,7 +59,7 @@ def replay(
             required=Roles(job.roles).mapped,
             first_id=stream.events + 1,
         )
-        before = _Mark(stream)
+        before, regret = _Mark(stream), _watch_regret(stream, settings) if job.regret else None
         with ExitStack() as output:
             write = output.enter_context(open_writer(job.out, verdicts.SCHEMA)) if job.out else None
             events = unmatched = 0
@@ -74,7 +75,16 @@ def replay(
             state.save()
         summary = _summary(stream, before, files, events, unmatched + engine.early.count)
     seconds = time.perf_counter() - began
-    return summary | {"seconds": seconds, "events_per_second": events / seconds}
+    summary |= {"seconds": seconds, "events_per_second": events / seconds}
+    return summary | {"regret": regret()} if regret else summary
+
+
+def _watch_regret(stream: Stream, settings: Settings) -> Callable[[], object]:
+    """Returns the function that solves what was seen."""
+    from filter.monitoring.windows import WholeRun  # SciPy is slow to import.
+
+    stream.watcher = whole = WholeRun(stream.state.model, settings.regret.radius)
+    return whole.finish
 
 
 def choose_stream(name: str | None, file: Path, mapped: RoleSettings, settings: Settings) -> str:
@@ -146,14 +156,14 @@ class _Mark:
 
     def __init__(self, stream: Stream) -> None:
         self.events, self.labels = stream.events, stream.labels
-        self.quality = stream.state.quality.copy()
+        self.quality = stream.state.monitors.quality.copy()
 
 
 def _summary(
     stream: Stream, before: _Mark, files: EventFiles, events: int, unmatched: int
 ) -> Summary:
-    quality = stream.state.quality.since(before.quality)
-    roles = defaultdict(list)
+    quality = stream.state.monitors.quality.since(before.quality)
+    report, roles = stream.report(), defaultdict(list)
     for name, role in sorted(files.tally, key=lambda pair: pair[::-1]):
         roles[str(role)].append(name)
     return {
@@ -164,4 +174,6 @@ def _summary(
         "labels": stream.labels - before.labels,
         "unmatched_labels": unmatched,
         **quality.figures(),
+        "ranker": report["ranker"],
+        "alarms": [alarm for alarm in report["drift"]["alarms"] if alarm["event"] > before.events],
     }

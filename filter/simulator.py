@@ -56,7 +56,11 @@ class _Card(NamedTuple):
 class Simulator:
     """Once `attacking`, a parcel scam joins the spam, and card testing joins the fraud."""
 
-    def __init__(self, seed: int = 0, cards: int = 1500, merchants: int = 200) -> None:
+    def __init__(
+        self, seed: int = 0, cards: int = 1500, merchants: int = 200, gap: float = 10
+    ) -> None:
+        """`gap` is the mean time between events, in seconds."""
+        self._gap = gap
         self.attacking = False
         self._random = rng = random.Random(seed)
         self._now, self._count = _START, 0
@@ -101,7 +105,9 @@ class Simulator:
             return self._emit("transactions", event, True, attack)
         card = rng.choice(self._cards)
         merchant = rng.choice(card.merchants) if rng.random() < 0.85 else self._any_merchant()
-        event = self._purchase(card, merchant, card.usual_amount * rng.lognormvariate(0, 0.7))
+        # People spend less at night.
+        amount = card.usual_amount * rng.lognormvariate(0, 0.7) * self._busy() ** 0.3
+        event = self._purchase(card, merchant, amount)
         if rng.random() < 0.04:
             event |= {"device": self._new_device(), "country": rng.choice(_COUNTRIES)}
         return self._emit("transactions", event, False, False)
@@ -137,9 +143,11 @@ class Simulator:
     def _new_device(self) -> str:
         return f"device-{self._random.getrandbits(32):x}"
 
+    def _busy(self) -> float:
+        return 1 - 0.7 * math.cos(2 * math.pi * self._now / 86400)
+
     def _emit(self, stream: str, fields: dict[str, Any], bad: bool, attack: bool) -> Simulated:
-        busy = 1 - 0.7 * math.cos(2 * math.pi * self._now / 86400)
-        self._now += self._random.expovariate(busy / 10)
+        self._now += self._random.expovariate(self._busy() / self._gap)
         self._count += 1
         event = {"id": f"{stream[0]}{self._count}", "time": round(self._now, 3), **fields}
         return Simulated(stream, event, bad, attack)

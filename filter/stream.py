@@ -1,11 +1,13 @@
 """One stream of events, with its own profiles, model and ledger."""
 
 import sqlite3
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
-from filter.batches import Array, concat, size, take
+from filter.batches import Array, Ragged, concat, size, take
 from filter.decisions.thresholds import decide
 from filter.features.profiles import Context, Profiles, restoring, run_profiles
 from filter.features.vectoriser import Vectoriser
@@ -13,11 +15,14 @@ from filter.feedback.delays import Due
 from filter.feedback.index import NOWHERE
 from filter.feedback.ledger import Ledger, Receipts
 from filter.hashing import hash_rows
+from filter.learning.change import current_haste
 from filter.learning.model import PREDICTION, Model, run_model
-from filter.monitoring.quality import Quality, tally
-from filter.records.events import Events
+from filter.monitoring.monitors import Monitors
+from filter.monitoring.novelty import Novelty
+from filter.records.events import Content, Events
 from filter.records.labels import Labels
 from filter.records.steps import STEP, Act
+from filter.records.vectors import Vectors
 from filter.settings import Settings
 
 
@@ -35,7 +40,7 @@ class Learned(NamedTuple):
 
     profiles: Profiles
     model: Model
-    quality: Quality
+    monitors: Monitors
 
 
 class Outcome(NamedTuple):
@@ -47,9 +52,12 @@ class Stream:
     def __init__(self, name: str, settings: Settings, database: sqlite3.Connection) -> None:
         self.name = name
         self.state = Learned(
-            Profiles.empty(settings.profiles), Model.untrained(settings), Quality.empty()
+            Profiles.empty(settings.profiles), Model.untrained(settings), Monitors()
         )
         self.ledger = Ledger(database, name, Scored, settings.ledger.max_events)
+        # Is shown the model after each run, with that run's steps, vectors and predictions.
+        self.watcher: Callable[[Model, Array, Vectors, Array], None] | None = None
+        self._novelty = Novelty(settings.model.bits)
         self._decisions = settings.decisions
         self._vectorise = Vectoriser(settings.model.bits)
 
@@ -68,11 +76,29 @@ class Stream:
         unseen &= self.ledger.index.find(keys) == NOWHERE
         return unseen
 
+    def report(self) -> dict[str, Any]:
+        """How the stream is doing, for the status and the metrics."""
+        _, model, monitors = self.state
+        return {
+            "events": self.events,
+            "labels": self.labels,
+            "joinable": self.events - self.ledger.index.oldest,
+            "quality": monitors.rolling(),
+            "ranker": model.ranker.figures(),
+            "drift": {
+                "shifts": monitors.drift.shifts(),
+                "unseen_words": self._novelty.share(),
+                "alarm_counts": dict(monitors.alarm_counts),
+                "alarms": msgspec.to_builtins(monitors.alarms),
+                "haste": current_haste(model.detector[0]),
+            },
+        }
+
     def preview(self, events: Events) -> Scored:
-        """Score events, each seeing those before it, and change nothing."""
+        """Score events, each seeing those before it, and change nothing that is learned."""
         steps = _scoring_steps(self.unseen(hash_rows(events.ids)))
         with restoring(self.state.profiles, events.content):
-            return self._run(steps, events, None, None)
+            return self._score(steps, events, [])
 
     def advance(self, keys: Array, events: Events, served: Scored | None, due: Due) -> Outcome:
         """Take in events and learn the labels due among them.
@@ -89,10 +115,12 @@ class Stream:
         earlier_rows, places = np.unique(labelled[is_earlier], return_inverse=True)
         lessons["example"][is_earlier] = len(keys) + places
         lessons["example"][~is_earlier] = fresh[labelled[~is_earlier] - first]
-        earlier = self.ledger.bodies.take(earlier_rows) if len(earlier_rows) else None
-        scored = self._run(
-            _merged(_scoring_steps(new), lessons, positions), events, served, earlier
-        )
+        past = [self.ledger.bodies.take(earlier_rows)] if len(earlier_rows) else []
+        steps = _merged(_scoring_steps(new), lessons, positions)
+        self.state = self.state._replace(model=self.state.model.with_room(len(lessons)))
+        scored = self._follow(steps, served, past) if served else self._score(steps, events, past)
+        verdicts = concat([batch.verdicts for batch in (scored, *past)])
+        self.state.monitors.watch(first, steps, events, scored.predictions, verdicts)
 
         receipts = Receipts(keys, _content_hashes(events), scored.verdicts)
         kept = slice(None) if new.all() else fresh
@@ -118,34 +146,42 @@ class Stream:
         order = order[teaches]
         return take(lessons, np.flatnonzero(teaches)), positions[order], rows[order], unmatched
 
-    def _run(
-        self, steps: Array, events: Events, served: Scored | None, earlier: Scored | None
-    ) -> Scored:
-        """Pass the steps through the profiles, then the model, then the monitors."""
-        self.state = self.state._replace(model=self.state.model.with_room(len(steps)))
-        profiles, model, quality = self.state
-        past = [] if earlier is None else [earlier]
-        content = concat([events.content, *(batch.events.content for batch in past)])
-        moments = np.zeros(0) if earlier is None else earlier.context.moments
-        context = run_profiles(profiles, steps, content, moments)
-
-        if served is not None:
-            lessons = take(steps, np.flatnonzero(steps["act"] == Act.LEARN))
-            if len(lessons):
-                taught = take(concat([served, *past]), lessons["example"])
-                lessons["example"] = np.arange(len(lessons))
-                vectors = self._vectorise(taught.events.content, taught.context.facts)
-                run_model(model, lessons, vectors, taught.predictions)
-                tally(quality, lessons, taught.verdicts)
-            return served
-
+    def _score(self, steps: Array, events: Events, past: list[Scored]) -> Scored:
+        """Run all the steps through the profiles, and then through the model."""
+        content, context = self._run_profiles(steps, events, past)
         count = size(events)
         facts = concat([context.facts, *(batch.context.facts for batch in past)])
         predictions = concat([np.zeros(count, PREDICTION), *(batch.predictions for batch in past)])
-        run_model(model, steps, self._vectorise(content, facts), predictions)
+        self._run_model(steps, content, facts, predictions)
         verdicts = decide(self._decisions, events.times, predictions[:count])
-        tally(quality, steps, concat([verdicts, *(batch.verdicts for batch in past)]))
         return Scored(events, context, predictions[:count], verdicts)
+
+    def _follow(self, steps: Array, served: Scored, past: list[Scored]) -> Scored:
+        """The same for events that have their scores: the model needs only the lessons."""
+        self._run_profiles(steps, served.events, past)
+        if len(places := np.flatnonzero(steps["act"] == Act.LEARN)):
+            lessons = take(steps, places)
+            taught = take(concat([served, *past]), lessons["example"])
+            lessons["example"] = np.arange(len(lessons))
+            self._run_model(
+                lessons, taught.events.content, taught.context.facts, taught.predictions
+            )
+            steps["alarm"][places] = lessons["alarm"]
+        return served
+
+    def _run_profiles(
+        self, steps: Array, events: Events, past: list[Scored]
+    ) -> tuple[Content, Context]:
+        content = concat([events.content, *(batch.events.content for batch in past)])
+        moments = concat([np.zeros(0), *(batch.context.moments for batch in past)])
+        return content, run_profiles(self.state.profiles, steps, content, moments)
+
+    def _run_model(self, steps: Array, content: Content, facts: Ragged, predictions: Array) -> None:
+        vectors = self._vectorise(content, facts)
+        run_model(self.state.model, steps, vectors, predictions)
+        self._novelty.watch(steps, vectors)
+        if self.watcher:
+            self.watcher(self.state.model, steps, vectors, predictions)
 
     def _first_verdicts(self, receipts: Receipts, rows: Array, new: Array) -> Array:
         """A repeat gets the verdict that it got before. Other content under its id doesn't."""

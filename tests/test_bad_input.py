@@ -109,7 +109,7 @@ def test_wild_numbers_leave_the_weights_small_and_the_model_working():
     with new_engine() as engine:
         feed(engine, hostile, "transactions")
         engine.learn(as_labels(hostile))
-        assert 0 < np.abs(engine.streams["transactions"].state.model.weights["value"]).max() < 5
+        assert 0 < np.abs(engine.streams["transactions"].state.model.learners.current()).max() < 5
     verdicts = replayed(hostile + events)
     assert np.isfinite(verdicts["priority"].to_numpy()).all()
     assert np.corrcoef(verdicts["score"].to_numpy()[-1000:], clean[-1000:])[0, 1] > 0.8

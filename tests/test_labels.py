@@ -19,7 +19,7 @@ def engine():
 
 
 def held_bad(engine):
-    return bool(engine.streams["messages"].state.quality.by_action[1].sum())
+    return bool(engine.streams["messages"].state.monitors.quality.by_action[1].sum())
 
 
 def test_a_label_before_its_event_teaches_the_same_as_after(engine):

@@ -126,7 +126,7 @@ def test_the_summary_agrees_with_scikit_learn():
     assert summary["average_precision"] == pytest.approx(
         average_precision_score(bad, score), abs=2e-3
     )
-    assert summary["review"]["recall"] == pytest.approx(np.mean(score[bad] >= 0.5))
+    assert summary["thresholds"]["review"]["recall"] == pytest.approx(np.mean(score[bad] >= 0.5))
     assert f"{summary['auc']:.4f}" in result.stdout
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from filter.cli.options import EXISTING_FILE, delay_option, stream_option, with_settings
+from filter.cli.summary import describe_alarm
 from filter.cli.terminal import announce_compiling, console, printable, progress_bar
 from filter.errors import FilterError, UsageError
 from filter.settings import RoleSettings, Settings, listed, seconds
@@ -97,5 +98,8 @@ def status(settings: Settings, as_json: bool) -> None:
     for name, stream in answer["streams"].items():
         table.add_row(name, f"{stream['events']:,}", f"{stream['labels']:,}", stream["digest"])
     console().print(table)
+    for name, alarms in answer["alarms"].items():
+        for alarm in alarms[-3:]:
+            click.echo(f"Drift in {name} {describe_alarm(alarm)}")
     if waiting := answer["early_labels"]:
         click.echo(f"Labels that wait for their event: {waiting:,}")

@@ -4,12 +4,12 @@ import json
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import click
 
 from filter.cli.options import EXISTING_FILE, delay_option, pairs, stream_option, with_settings
-from filter.cli.terminal import announce_compiling, console, printable, progress_bar
+from filter.cli.summary import show_summary
+from filter.cli.terminal import announce_compiling, progress_bar
 from filter.errors import UsageError
 from filter.settings import RoleSettings, Settings, listed
 
@@ -36,6 +36,7 @@ _OUTPUT = click.Path(dir_okay=False, path_type=Path)
     type=click.Path(file_okay=False, path_type=Path),
     help="Resume from and save to this folder, which `filter run` can use too.",
 )
+@click.option("--regret", is_flag=True, help="Compare with the best fixed model in hindsight.")
 @with_settings()
 def replay(
     settings: Settings,
@@ -47,6 +48,7 @@ def replay(
     out: Path | None,
     summary: Path | None,
     state: Path | None,
+    regret: bool,
 ) -> None:
     """Score past events from CSV, JSON Lines or Parquet files, learning as labels fall due."""
     from connectors.writers import replacing
@@ -55,7 +57,7 @@ def replay(
     from filter.replay import replay as run
 
     _check_outputs([*files, labels], [out, summary])
-    job = Job(files, _roles(mapped), Delay.parse(delay), stream, labels, out, state)
+    job = Job(files, _roles(mapped), Delay.parse(delay), stream, labels, out, state, regret)
     announce_compiling()
     with ExitStack() as stack:
         # Opened first, so that a wrong path doesn't cost the whole run.
@@ -63,7 +65,7 @@ def replay(
         figures = run(job, settings, stack.enter_context(progress_bar("Replaying")))
         if summary_file:
             summary_file.write(json.dumps(figures, indent=2).encode() + b"\n")
-    _show(figures, settings)
+    show_summary(figures, settings)
 
 
 def _roles(mapped: list[tuple[str, str]]) -> RoleSettings:
@@ -82,34 +84,3 @@ def _check_outputs(inputs: list[Path | None], outputs: list[Path | None]) -> Non
         if path.resolve() in taken:
             raise UsageError(f"{path} is named twice, and would be overwritten")
         taken.add(path.resolve())
-
-
-def _show(figures: dict[str, Any], settings: Settings) -> None:
-    from rich.table import Table
-
-    def number(value: float | None) -> str:
-        return "-" if value is None else f"{value:.4f}"
-
-    table = Table(box=None, show_header=False, pad_edge=False)
-    table.add_column(style="bold", no_wrap=True)
-    table.add_row("Stream", figures["stream"])
-    for role, names in figures["roles"].items():
-        table.add_row(f"  {role}", printable(", ".join(names)))
-    table.add_row("Events", f"{figures['events']:,}")
-    if figures["repeated_ids"]:
-        table.add_row("  repeated ids", f"{figures['repeated_ids']:,}, scored but not learned")
-    hint = "" if figures["labels"] else " (to learn, name their column: --map label=COLUMN)"
-    table.add_row("Labels", f"{figures['labels']:,}, {figures['bad']:,} of them bad{hint}")
-    if figures["unmatched_labels"]:
-        table.add_row("  without an event", f"{figures['unmatched_labels']:,}")
-    table.add_row("AUC", number(figures["auc"]))
-    table.add_row("Average precision", number(figures["average_precision"]))
-    for action in ("review", "block"):
-        precision, recall = (number(figures[action][key]) for key in ("precision", "recall"))
-        threshold = getattr(settings.decisions, action)
-        table.add_row(
-            f"{action.title()} from {threshold:g}", f"precision {precision}, recall {recall}"
-        )
-    speed = f"{figures['events_per_second']:,.0f} events a second ({figures['seconds']:.1f} s)"
-    table.add_row("Speed", speed)
-    console().print(table)

@@ -81,8 +81,7 @@ def letter_features(work: Workspace, codes: Array, features: Array) -> int:
         # One ideograph says as much as a few letters.
         gram = window & 0xFFFFFFFF if character.kind == Kind.IDEOGRAPH else window
         count = add_distinct(work, features, count, scramble(scramble(gram)))
-    count = _add_shape(work, features, count, Shape.LENGTH, int(2 * math.log2(1 + length)))
-    return count
+    return _add_shape(work, features, count, Shape.LENGTH, int(2 * math.log2(1 + length)))
 
 
 @inner
@@ -137,8 +136,7 @@ def word_features(
         if disguises >> bit & 1:
             count = _add_shape(work, features, count, Shape.DISGUISE, bit)
     count = _add_hosts(work, codes, tokens, features, count)
-    count = _add_numerals(work, codes, tokens, features, count)
-    return count
+    return _add_numerals(work, codes, tokens, features, count)
 
 
 _DISGUISES = len(Disguise)

@@ -30,10 +30,12 @@ DETECTOR = struct(
 )
 
 
-@inner
-def haste(detector: Struct) -> float:
+def current_haste(detector: Struct) -> float:
     """What the learners' steps are multiplied by."""
-    return float(1 + (detector.speed_up - 1) * detector.hurry / HURRY)
+    return float(1 + (detector["speed_up"] - 1) * detector["hurry"] / HURRY)
+
+
+haste = inner(current_haste)
 
 
 @routine
@@ -45,7 +47,9 @@ def watch_loss(detector: Struct, loss: float, scored_by: int, version: int) -> b
     miss, alarm = min(loss / _MISS, 1.0), False
     detector.labels += 1
     for test, factor in enumerate(_FACTORS):
-        total = max(detector.sums[test] + miss * math.log(factor) - (factor - 1) * detector.usual, 0)
+        total = max(
+            detector.sums[test] + miss * math.log(factor) - (factor - 1) * detector.usual, 0
+        )
         detector.sums[test] = total if detector.labels > _WARM_UP else 0
         detector.peaks[test] = max(detector.peaks[test], detector.sums[test])
         detector.bursts[test] *= 1 - 1 / _BURST_MEMORY

@@ -267,7 +267,7 @@ def _reach(learner: Learners, features: Array, slope: float) -> float:
 
 
 @inner
-def _move(learner: Learners, index: int, value: float) -> None:
+def _move(learner: Learners, index: int, value: float | np.float32) -> None:
     weight = learner.weights[index]
     old, weight.value = weight.value, value
     if len(learner.lag):

@@ -23,7 +23,7 @@ _MIXER = struct(
 )
 # Each weight starts with this standard deviation, as a share of its first value.
 _DOUBT = 0.3
-_FIRST_INTERCEPT, _INTERCEPT_VARIANCE = -0.5, 0.5
+_FIRST_INTERCEPT, _INTERCEPT_VARIANCE = -0.5, 1.0
 # With each label, this share of the first variance comes back, so the mixer never sets.
 _DRIFT = 5e-7
 # Beyond this, a float can no longer tell one score from the next.

@@ -32,13 +32,15 @@ PREDICTION = struct(
 )
 # Labels of each class that it takes for a model to be warm.
 WARM_UP = 20
+# Scores by a model that knew this many times fewer labels say nothing of today's calibration.
+_STALE = 4
 
 # Text is many rare features at unit length, and fields are a few common ones of about 1 each.
 _MEMORY = 100_000
 _TEXT = Tuning(rate=0.5, damping=2e-5, doubling=1.0, memory=_MEMORY)
 _FIELDS = Tuning(rate=0.04, damping=0.1, doubling=0.2, memory=_MEMORY)
 # The hinge and the squared loss aim for a margin of 1, several times less than log odds reach.
-_UNIT_TEXT = Tuning(rate=0.15, damping=1e-4, doubling=0.33, memory=_MEMORY)
+_UNIT_TEXT = Tuning(rate=0.18, damping=1e-5, doubling=0.4, memory=_MEMORY)
 _UNIT_FIELDS = Tuning(rate=0.025, damping=0.3, doubling=0.25, memory=_MEMORY)
 _UNIT_MARGIN = 3.0
 # The mixer's first weights, for margins in log odds.
@@ -136,10 +138,13 @@ def _learn(model: Model, vectors: Vectors, step: Struct, served: Struct) -> None
         # At today's weights: the served margin is stale, and steps from it overshoot.
         learner, features = learner_at(model.learners, view), view_of(vectors, step.example, view)
         model.margins[view] = (
-            learn(learner, features, step.label, importance, haste(detector)) if len(features) else 0
+            learn(learner, features, step.label, importance, haste(detector))
+            if len(features)
+            else 0
         )
     step.hindsight = mix(model.mixer[0], model.margins)
-    learn_mix(model.mixer[0], served.margins, step.label)
+    if served.version * _STALE >= _version(model):
+        learn_mix(model.mixer[0], served.margins, step.label)
     if not bad:
         words = view_of(vectors, step.example, View.WORDS.value)
         note_good_text(model.handicaps, words, served.passage * _odds_per_margin(model))

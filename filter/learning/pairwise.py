@@ -79,7 +79,9 @@ class Pairwise(NamedTuple):
 @inner
 def pair_weight(pairwise: Pairwise, point: Struct, other: Struct) -> float:
     """Signed: positive if `point` should rank higher."""
-    return float(min(max((point.harm - other.harm) / pairwise.state[0].unit, -_HEAVIEST), _HEAVIEST))
+    return float(
+        min(max((point.harm - other.harm) / pairwise.state[0].unit, -_HEAVIEST), _HEAVIEST)
+    )
 
 
 # One ruinous event must not wreck the weights.

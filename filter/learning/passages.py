@@ -15,10 +15,12 @@ from filter.learning.descent import Learners
 _SHORTEST = 48
 # A text is searched for passages up to a quarter of its length.
 _RATIO = 4
+# A text has one ending but many other stretches, so those look bad by chance more often.
+_ELSEWHERE = 0.6
 # Classes of length, each twice the last. A good text speaks for those this far above its own.
 LENGTHS, _REACH = 8, 3
 # In log odds. `_NEAR_MISSES` is the share of all good texts that may come within the clearance.
-_LEAST_HANDICAP, _CLEARANCE, _RISE, _NEAR_MISSES = 1.5, 1.5, 0.5, 0.001
+_LEAST_HANDICAP, _CLEARANCE, _RISE, _NEAR_MISSES = 1.0, 1.5, 0.5, 0.001
 
 
 @routine
@@ -33,6 +35,7 @@ def worst_passage(learner: Learners, words: Array) -> float:
         for place in range(len(entering)):
             total += weights[entering[place].index].value - weights[leaving[place].index].value
             highest = max(highest, total)
+        highest = max(total, _ELSEWHERE * highest)
         worst = max(worst, highest * learner.state[0].scale / math.sqrt(length))
         length *= 2
     return worst

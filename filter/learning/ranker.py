@@ -8,7 +8,7 @@ better order than expected loss alone.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,14 +59,12 @@ class Ranker(NamedTuple):
         pairwise = Pairwise.untrained(settings, _TUNING, WIDTH)
         return cls(pairwise, record, np.zeros(1, POINT), np.zeros(WIDTH, FEATURE))
 
-    def figures(self) -> dict[str, float | None]:
+    def figures(self) -> dict[str, Any]:
         """The trust, and the share of harm that each order has lately put the wrong way round."""
         record = self.record[0]
-        prior, *_, ranker = (
-            float(wrong / record["weight"]) if record["weight"] else None
-            for wrong in record["misordered"]
-        )
-        return {"trust": float(record["trust"]), "prior_error": prior, "ranker_error": ranker}
+        prior, *_, ranker = (record["misordered"] / (record["weight"] or 1)).tolist()
+        misordered = {"prior": prior, "ranker": ranker} if record["weight"] else None
+        return {"trust": float(record["trust"]), "misordered": misordered}
 
 
 @routine

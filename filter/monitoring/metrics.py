@@ -1,13 +1,54 @@
 """The daemon's Prometheus metrics."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client.registry import Collector
+
+Report = Mapping[str, Any]
+
+# Each metric's meaning, and where it stands in a stream's report. A key in braces stands for every
+# key at that level, and becomes a label.
+_OF_STREAMS = {
+    "model_events_total": ("Distinct events journaled", "events"),
+    "model_labels_total": ("Labels learned", "labels"),
+    "ledger_events": ("Events that a label can still find", "joinable"),
+    "auc": ("Area under the ROC curve, on recent labels", "quality.auc"),
+    "average_precision": ("On recent labels", "quality.average_precision"),
+    "precision": ("Of this action or a stronger one", "quality.thresholds.{action}.precision"),
+    "recall": ("Of this action or a stronger one", "quality.thresholds.{action}.recall"),
+    "calibration_ratio": ("Mean score over the bad rate, on recent labels", "quality.calibration"),
+    "label_delay_seconds": ("An event's age at its label", "quality.label_delay.{label}.{share}"),
+    "ranker_trust": ("The weight that the ranker has earned", "ranker.trust"),
+    "misordered_harm_ratio": ("Harm put in the wrong order", "ranker.misordered.{order}"),
+    "field_shift": ("Jensen-Shannon divergence from the reference", "drift.shifts.{field}"),
+    "unseen_words_ratio": ("Words and word pairs not seen lately", "drift.unseen_words"),
+    "drift_alarms_total": ("Changes noticed", "drift.alarm_counts.{kind}"),
+    "learning_speed_ratio": ("Step sizes over their usual value", "drift.haste"),
+    "regret_windows_total": ("Windows solved by this worker", "regret_windows"),
+    "regret_window_labels": ("Labels in the last window", "regret.labels"),
+    "regret_radius": ("Of the ball that holds the best fixed model", "regret.radius"),
+    "regret_nats": ("The last window's total regret", "regret.total.{learner}"),
+    "regret_per_label_nats": ("The last window's average regret", "regret.average.{learner}"),
+    "regret_bound_nats": ("On the plain learner's total regret in the last window", "regret.bound"),
+    "delay_cost_nats": ("Served loss owed to label delay in the last window", "regret.delay_cost"),
+    "ranker_regret_points": ("The ranker's lessons in the last window", "regret.ranker.points"),
+    "ranker_regret_nats": ("Its total regret in the last window", "regret.ranker.total.{pairs}"),
+}
+_OF_WORKER = {
+    "early_labels": ("Labels that wait for their event", "early_labels"),
+    "journal_offset": ("The next journal record to apply", "journal_offset"),
+}
 
 
-class Metrics:
-    """Counters are this worker's own. Gauges of the learned state are alike on all workers."""
+class Metrics(Collector):
+    """Counts this worker's own traffic, and reads all else from `report` at each scrape."""
 
-    def __init__(self) -> None:
+    def __init__(self, report: Callable[[], Report]) -> None:
+        self._report = report
         self.registry = CollectorRegistry()
+        self.registry.register(self)
         ProcessCollector(registry=self.registry)
         self.verdicts = self._counter("verdicts", "Verdicts published", "stream", "action")
         self.labels_read = self._counter("labels_read", "Labels read from the feedback topic")
@@ -17,14 +58,31 @@ class Metrics:
             "From reading a batch to committing its offsets",
             registry=self.registry,
         )
-        self.events = self._gauge("model_events", "Distinct events journaled", "stream")
-        self.labels = self._gauge("model_labels", "Labels learned", "stream")
-        self.joinable = self._gauge("ledger_events", "Events that a label can still find", "stream")
-        self.early_labels = self._gauge("early_labels", "Labels that wait for their event")
-        self.journal_offset = self._gauge("journal_offset", "The next journal record to apply")
+
+    def collect(self) -> Iterator[Metric]:
+        report = self._report()
+        for table, root in ((_OF_WORKER, []), (_OF_STREAMS, ["streams", "{stream}"])):
+            for name, (meaning, path) in table.items():
+                kind = "counter" if name.endswith("_total") else "gauge"
+                metric = Metric(f"filter_{name.removesuffix('_total')}", meaning, kind)
+                for labels, value in _values(report, root + path.split("."), {}):
+                    metric.add_sample(f"filter_{name}", labels, value)
+                yield metric
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"filter_{name}", meaning, labels, registry=self.registry)
 
-    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(f"filter_{name}", meaning, labels, registry=self.registry)
+
+def _values(
+    node: Any, path: list[str], labels: dict[str, str]
+) -> Iterator[tuple[dict[str, str], float]]:
+    """A figure that is None has no sample, so no NaN is ever exported."""
+    if node is None:
+        return
+    if not path:
+        yield labels, node
+    elif path[0].startswith("{"):
+        for key, inner in node.items():
+            yield from _values(inner, path[1:], labels | {path[0].strip("{}"): key})
+    else:
+        yield from _values(node[path[0]], path[1:], labels)

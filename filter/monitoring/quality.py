@@ -14,6 +14,8 @@ from filter.records.verdicts import Action
 # Bins are even in log odds, so they stay fine where nearly all scores are close to 0.
 _REACH, _BINS_PER_UNIT = 32, 256
 _BINS = 2 * _REACH * _BINS_PER_UNIT
+_SCORES = 1 / (1 + np.exp(_REACH - (np.arange(_BINS) + 0.5) / _BINS_PER_UNIT))
+_DELAY_OCTAVES, _BINS_PER_OCTAVE = 32, 16
 
 
 class Quality(NamedTuple):
@@ -21,25 +23,35 @@ class Quality(NamedTuple):
 
     by_score: Array
     by_action: Array
+    by_delay: Array
 
     @classmethod
     def empty(cls) -> "Quality":
-        return cls(np.zeros((2, _BINS), np.int64), np.zeros((2, len(Action)), np.int64))
+        widths = (_BINS, len(Action), _DELAY_OCTAVES * _BINS_PER_OCTAVE)
+        return cls(*(np.zeros((2, width), np.int64) for width in widths))
 
     def copy(self) -> "Quality":
-        return Quality(self.by_score.copy(), self.by_action.copy())
+        return Quality(*(counts.copy() for counts in self))
 
     def since(self, earlier: "Quality") -> "Quality":
-        by_score, by_action = self.by_score - earlier.by_score, self.by_action - earlier.by_action
-        return Quality(by_score.clip(0), by_action.clip(0))
+        return Quality(*((now - then).clip(0) for now, then in zip(self, earlier, strict=True)))
 
     def figures(self) -> dict[str, Any]:
+        """None stands for a figure that these labels can't give."""
         alerts = (Action.REVIEW, Action.BLOCK)
         return {
             "bad": int(self.by_action[1].sum()),
             "auc": self.auc(),
             "average_precision": self.average_precision(),
-            **{str(a): {"precision": self.precision(a), "recall": self.recall(a)} for a in alerts},
+            "calibration": self.calibration(),
+            "thresholds": {
+                str(action): {"precision": self.precision(action), "recall": self.recall(action)}
+                for action in alerts
+            },
+            "label_delay": {
+                name: {str(share): self.delay(row, share) for share in (0.5, 0.9)}
+                for row, name in enumerate(("good", "bad"))
+            },
         }
 
     def auc(self) -> float | None:
@@ -51,12 +63,22 @@ class Quality(NamedTuple):
         precisions = np.cumsum(bad) / np.maximum(np.cumsum(good + bad), 1)
         return _ratio((bad * precisions).sum(), bad.sum())
 
+    def calibration(self) -> float | None:
+        """How many bad events the scores foretold, for each one that there was."""
+        return _ratio((self.by_score * _SCORES).sum(), self.by_score[1].sum())
+
     def precision(self, action: Action) -> float | None:
         """Among the events that got this action or a stronger one."""
         return _ratio(self.by_action[1, action:].sum(), self.by_action[:, action:].sum())
 
     def recall(self, action: Action) -> float | None:
         return _ratio(self.by_action[1, action:].sum(), self.by_action[1].sum())
+
+    def delay(self, row: int, share: float) -> float | None:
+        """The seconds within which this share of a class's labels came."""
+        reached = np.cumsum(self.by_delay[row])
+        place = np.searchsorted(reached, share * reached[-1])
+        return float(2 ** ((place + 0.5) / _BINS_PER_OCTAVE) - 1) if reached[-1] else None
 
 
 def _ratio(part: float, whole: float) -> float | None:
@@ -75,3 +97,5 @@ def tally(quality: Quality, steps: Array, verdicts: Array) -> None:
             if label:
                 quality.by_score[int(label == BAD), place] += change
                 quality.by_action[int(label == BAD), verdict.action] += change
+        delays = quality.by_delay[int(step.label == BAD)]
+        delays[min(int(_BINS_PER_OCTAVE * math.log2(1 + step.delay)), len(delays) - 1)] += 1

@@ -1,0 +1,73 @@
+"""The table that closes a replay."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from filter.cli.terminal import console, printable
+from filter.settings import Settings
+
+_Rows = Iterator[tuple[str, str]]
+_ALARMS_SHOWN = 5
+
+
+def show_summary(figures: dict[str, Any], settings: Settings) -> None:
+    from rich.table import Table
+
+    table = Table(box=None, show_header=False, pad_edge=False)
+    table.add_column(style="bold", no_wrap=True)
+    for rows in (_input(figures), _quality(figures, settings), _drift(figures), _regret(figures)):
+        for heading, text in rows:
+            table.add_row(heading, text)
+    speed = f"{figures['events_per_second']:,.0f} events a second ({figures['seconds']:.1f} s)"
+    table.add_row("Speed", speed)
+    console().print(table)
+
+
+def describe_alarm(alarm: dict[str, Any]) -> str:
+    what = "the loss rose" if alarm["kind"] == "loss" else f"{', '.join(alarm['fields'])} moved"
+    return printable(f"at event {alarm['event']:,}: {what}")
+
+
+def _input(figures: dict[str, Any]) -> _Rows:
+    yield "Stream", figures["stream"]
+    for role, names in figures["roles"].items():
+        yield f"  {role}", printable(", ".join(names))
+    yield "Events", f"{figures['events']:,}"
+    if figures["repeated_ids"]:
+        yield "  repeated ids", f"{figures['repeated_ids']:,}, scored but not learned"
+    if figures["labels"]:
+        yield "Labels", f"{figures['labels']:,}, {figures['bad']:,} of them bad"
+    else:
+        yield "Labels", "none, so nothing was learned. Name their column with --map label=COLUMN"
+    if figures["unmatched_labels"]:
+        yield "  without an event", f"{figures['unmatched_labels']:,}"
+
+
+def _quality(figures: dict[str, Any], settings: Settings) -> _Rows:
+    def number(value: float | None) -> str:
+        return "-" if value is None else f"{value:.4f}"
+
+    yield "AUC", number(figures["auc"])
+    yield "Average precision", number(figures["average_precision"])
+    for action, at in figures["thresholds"].items():
+        heading = f"{action.title()} from {getattr(settings.decisions, action):g}"
+        yield heading, f"precision {number(at['precision'])}, recall {number(at['recall'])}"
+    yield "Ranker's trust", f"{figures['ranker']['trust']:.2f}"
+
+
+def _drift(figures: dict[str, Any]) -> _Rows:
+    alarms = figures["alarms"]
+    yield "Drift alarms", str(len(alarms) or "none")
+    for alarm in alarms[-_ALARMS_SHOWN:]:
+        yield "", describe_alarm(alarm)
+
+
+def _regret(figures: dict[str, Any]) -> _Rows:
+    for window in figures.get("regret", ()):
+        total, ranker = window["total"], window["ranker"]
+        yield "Regret, in nats", f"over {window['labels']:,} labels, radius {window['radius']:g}"
+        yield "  best fixed model", f"loss {window['best_loss']:,.1f} ± {window['tolerance']:,.1f}"
+        yield "  served model", f"{total['served']:,.1f}; delay cost {window['delay_cost']:,.1f}"
+        yield "  plain descent", f"{total['plain']:,.1f}; its bound is {window['bound']:,.1f}"
+        pairs = "finite-buffer {buffer:,.1f}, all-pairs {all:,.1f}".format(**ranker["total"])
+        yield "  ranker", f"{pairs}, over {ranker['points']:,} events"

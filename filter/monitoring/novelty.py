@@ -1,0 +1,47 @@
+"""The share of words that have not been seen lately."""
+
+import numpy as np
+
+from filter.batches import Array, struct
+from filter.compiled import kernel
+from filter.records.steps import Act
+from filter.records.vectors import Vectors, View, view_of
+
+# Two generations of flags by feature index. A new one starts when this share of the last is set,
+# which keeps a new word from passing for a known one by collision.
+_FULL = 1 / 16
+_MEMORY = 1000  # texts
+_STATE = struct(share="f8", texts="i8", flagged="i8")
+
+
+class Novelty:
+    """Of the texts that this process has scored. It isn't saved, and starts again near 1."""
+
+    def __init__(self, bits: int) -> None:
+        self._state, self._flags = np.zeros(1, _STATE), np.zeros(1 << bits, np.uint8)
+
+    def watch(self, steps: Array, vectors: Vectors) -> None:
+        _watch(self._state, self._flags, steps, vectors)
+
+    def share(self) -> float | None:
+        return float(self._state["share"][0]) if self._state["texts"][0] else None
+
+
+@kernel
+def _watch(states: Array, flags: Array, steps: Array, vectors: Vectors) -> None:
+    state = states[0]
+    for step in steps:
+        words = view_of(vectors, step.example, View.WORDS.value)
+        if step.act != Act.SCORE or not len(words):
+            continue
+        unseen = 0
+        for word in words:
+            unseen += flags[word.index] == 0
+            state.flagged += flags[word.index] & 1 == 0
+            flags[word.index] |= 1
+        state.texts += 1
+        state.share += (unseen / len(words) - state.share) / min(state.texts, _MEMORY)
+        if state.flagged > _FULL * len(flags):
+            state.flagged = 0
+            for index in range(len(flags)):
+                flags[index] = (flags[index] & 1) << 1

@@ -1,0 +1,86 @@
+"""Regret: the logistic loss beyond that of the best fixed model in a ball."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from filter.batches import Array, Ragged, row_of
+from filter.compiled import kernel
+from filter.learning.descent import Learners, Tuning, learn, learner_at
+from filter.monitoring.hindsight import as_matrix, as_rows, best_in_ball, logistic
+from filter.settings import ModelSettings
+
+
+class Regret(NamedTuple):
+    """Totals over some labels, in nats."""
+
+    labels: int
+    radius: float
+    best_loss: float
+    tolerance: float  # each regret may be higher by this much
+    served: float
+    delay_cost: float  # the part of `served` that labels without delay would have saved
+    plain: float  # of projected gradient descent, which starts afresh at w = 0
+    bound: float  # on `plain` alone
+
+
+def measure_regret(
+    rows: Ragged, labels: Array, served: Array, hindsight: Array, radius: float
+) -> Regret:
+    """`served` and `hindsight` are the model's log odds when it scored, and when it learned."""
+    matrix = as_matrix(rows)
+    matrix.sum_duplicates()
+
+    def objective(margins: Array) -> tuple[float, Array]:
+        loss, slopes = logistic(labels * margins)
+        return loss, labels * slopes
+
+    best = best_in_ball(matrix, objective, radius)
+    margins, bound = _plain_descent(matrix, labels, radius)
+    served_loss = objective(served)[0]
+    return Regret(
+        labels=len(labels),
+        radius=radius,
+        best_loss=best.loss,
+        tolerance=best.tolerance,
+        served=served_loss - best.loss,
+        delay_cost=served_loss - objective(hindsight)[0],
+        plain=objective(margins)[0] - best.loss,
+        bound=bound,
+    )
+
+
+def _plain_descent(matrix: Any, labels: Array, radius: float) -> tuple[Array, float]:
+    """Its margins with steps D / (G√t), and the bound 1.5 DG√T on its regret."""
+    rows, diameter = as_rows(matrix), 2 * radius
+    # The logistic loss has a slope of at most 1, so no gradient is longer than its example.
+    longest = _longest(rows) or 1.0
+    settings = ModelSettings(step="sqrt", radius=radius)
+    learners = Learners.untrained(settings, [Tuning(diameter / longest)], matrix.shape[1])
+    margins = progressive_margins(learners, rows, labels)
+    return margins, 1.5 * diameter * longest * math.sqrt(len(labels))
+
+
+def progressive_margins(learners: Learners, rows: Ragged, labels: Array) -> Array:
+    """Have one learner learn each row in turn. Returns each margin from just before."""
+    margins = np.empty(len(labels))
+    _learn_each(learners, rows, labels.astype(np.int8), margins)
+    return margins
+
+
+@kernel
+def _learn_each(learners: Learners, rows: Ragged, labels: Array, margins: Array) -> None:
+    for row, label in enumerate(labels):
+        margins[row] = learn(learner_at(learners, 0), row_of(rows, row), label, 1.0, 1.0)
+
+
+@kernel
+def _longest(rows: Ragged) -> float:
+    longest = 0.0
+    for row in range(len(rows.starts) - 1):
+        squares = 0.0
+        for feature in row_of(rows, row):
+            squares += np.float64(feature.value) * feature.value
+        longest = max(longest, squares)
+    return math.sqrt(longest)
