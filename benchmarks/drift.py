@@ -29,12 +29,12 @@ def losses(table, verdicts):
 def false_alarms():
     """Five runs of each stream, from 1,000 to 2.6 million events a day."""
     for kind in KINDS:
-        ours, theirs = {"input": 0, "loss": 0}, 0
+        ours, theirs = {"input": 0, "loss": 0, "campaign": 0}, 0
         for seed, gap in enumerate((0.033, 0.3, 2, 10, 86)):
             table = simulated(Simulator(seed, gap=gap), kind, 1_000_000)
             verdicts, summary = corpus(500).replay(table)
             for alarm in summary["alarms"]:
-                ours[alarm["kind"]] += 1
+                ours[alarm["signs"][0]] += 1
             theirs += len(adwin_alarms(losses(table, verdicts)))
         yield [f"{kind}s", *ours.values(), theirs]
 
@@ -58,7 +58,7 @@ def changed_units():
             table = table.with_columns(
                 pl.col("amount") * np.where(np.arange(len(table)) < start, 1, factor)
             )
-            alarms = [a for a in corpus(500).replay(table)[1]["alarms"] if a["kind"] == "input"]
+            alarms = corpus(500).replay(table)[1]["alarms"]
             ours.append(first_after([a["event"] for a in alarms if "amount" in a["fields"]], start))
             theirs.append(first_after(adwin_alarms(table["amount"].to_numpy()), start))
             counts.append(len(alarms))
@@ -74,7 +74,7 @@ def with_attack(kind, seed):
 
 def campaigns():
     """In events from the campaign's first label."""
-    for delay in (20, 200, 2000):
+    for delay in (0, 20, 200, 2000):
         ours, theirs, counts = [], [], []
         for seed in SEEDS:
             table = with_attack("message", seed)
@@ -115,7 +115,7 @@ def main():
     header = ["", "filter", "ADWIN", "Most alarms in a run"]
     print_table("Events until the alarm", header, [*changed_units(), *campaigns()])
     print_table("Mean log loss", ["", "No speed-up", "2×", "4×"], list(speed_ups(folder)))
-    header = ["", "Input alarms", "Loss alarms", "ADWIN on the loss"]
+    header = ["", "Input", "Loss", "Campaign", "ADWIN on the loss"]
     print_table("False alarms in five million events", header, list(false_alarms()))
 
 

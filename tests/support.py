@@ -10,8 +10,11 @@ from click.testing import CliRunner
 from pyarrow import parquet
 
 from connectors.transport import Record
+from filter.batches import Ragged, take
 from filter.cli import main
 from filter.engine import Engine
+from filter.features.facts import FACT
+from filter.features.vectoriser import Vectoriser
 from filter.feedback.delays import Delay
 from filter.intake import read_events, read_labels
 from filter.records.roles import Roles
@@ -86,6 +89,13 @@ def new_engine(**overrides):
 def feed(engine, events, stream="messages"):
     """Score events and take them in, as the daemon does. Returns their verdicts."""
     return engine.record(stream, engine.preview(stream, as_events(events))).verdicts
+
+
+def features(fields, view, **roles):
+    """One view of a lone event, as values by index."""
+    content = as_events([{"id": 1, **fields}], **roles).content
+    vectors = Vectoriser(bits=24)(content, Ragged.with_lengths(np.zeros(1, int), FACT))
+    return dict(take(vectors.features, slice(view, view + 1)).items.tolist())
 
 
 def wait_for(condition, seconds=120):

@@ -24,7 +24,12 @@ def show_summary(figures: dict[str, Any], settings: Settings) -> None:
 
 
 def describe_alarm(alarm: dict[str, Any]) -> str:
-    what = "the loss rose" if alarm["kind"] == "loss" else f"{', '.join(alarm['fields'])} moved"
+    meanings = {
+        "input": f"{', '.join(alarm['fields'])} moved",
+        "loss": "the loss rose",
+        "campaign": "a new campaign",
+    }
+    what = "; ".join(meanings[sign] for sign in alarm["signs"])
     return printable(f"at event {alarm['event']:,}: {what}")
 
 

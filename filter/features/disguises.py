@@ -56,6 +56,7 @@ def next_code(utf8: Array, place: int) -> tuple[int, int]:
 def _unstyle(table: Array, utf8: Array, codes: Array) -> tuple[int, int, bool]:
     """Decode, dropping styles, accents and what can't be seen. Also tells if alphabets may mix."""
     count = place = disguises = styled_run = 0
+    last_gap = -2
     foreign = wide = ideographs = hidden = False
     while place < len(utf8):
         if 0x20 <= utf8[place] < 0x7F and not hidden:
@@ -68,7 +69,10 @@ def _unstyle(table: Array, utf8: Array, codes: Array) -> tuple[int, int, bool]:
         if kind == Kind.INVISIBLE or kind == Kind.ACCENT:
             # Persian and emoji need their joiners, but a Latin or Cyrillic word never does.
             in_word = count > 0 and table[codes[count - 1]].script != Script.OTHER
-            hidden |= in_word and kind == Kind.INVISIBLE and code > _SOFT_HYPHEN
+            # Soft hyphens are honest between syllables, but not between letters.
+            honest = code <= _SOFT_HYPHEN and count != last_gap + 1
+            hidden |= in_word and kind == Kind.INVISIBLE and not honest
+            last_gap = count
             continue
         if hidden and script != Script.OTHER:
             disguises |= Disguise.INVISIBLE.value
@@ -119,12 +123,15 @@ def _close_gaps(table: Array, codes: Array, shortest: int, rewrite: bool) -> int
 @inner
 def _spaced_run(table: Array, codes: Array, start: int) -> tuple[int, int]:
     """Where a run of lone characters with one and the same gap ends, and its count of letters."""
-    place, letters = start, 0
+    place, letters, latin = start, 0, False
     while is_alphanumeric(table, codes, place) and not is_alphanumeric(table, codes, place + 1):
         letters += table[codes[place]].kind == Kind.LETTER
+        latin |= table[codes[place]].script == Script.LATIN
         place += 2
         if place > len(codes) or codes[place - 1] != codes[start + 1]:
             break
+    if not latin:
+        letters -= 1  # Russian and Greek have more words of one letter: "а я и в".
     return (place - 1, letters) if place - start > 2 else (start, 0)
 
 

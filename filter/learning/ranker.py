@@ -71,13 +71,15 @@ class Ranker(NamedTuple):
 def prioritise(ranker: Ranker, vectors: Vectors, event: int, prediction: Struct) -> None:
     record, stake = ranker.record[0], _stake(vectors.amounts[event])
     prediction.priority = prediction.score * stake
-    prediction.at_head = record.enabled and (
-        prediction.score >= _LIKELY or prediction.priority >= _COSTLY * record.usual_stake > 0
-    )
+    edge = _COSTLY * record.usual_stake
+    near_top = prediction.score >= _LIKELY or prediction.priority >= edge
+    prediction.at_head = record.enabled and prediction.warm and near_top
     if prediction.at_head:
         features = ranker.features[: take_features(ranker, vectors, event)]
         correction = served_margin(learner_at(ranker.pairwise.learners, 0), features)
-        prediction.correction = min(max(correction, -_MAX_CORRECTION), _MAX_CORRECTION)
+        # It knows nothing of the events below the head, so it may put none of them ahead.
+        lowest = max(min(math.log(edge / prediction.priority), 0), -_MAX_CORRECTION)
+        prediction.correction = min(max(correction, lowest), _MAX_CORRECTION)
         prediction.priority *= math.exp(record.trust * prediction.correction)
 
 

@@ -26,9 +26,11 @@ _RING, _ZERO, _ABSENT = 31, 62, 63
 # In windows: how long a field is only watched, the reference's memory, and the noise level's.
 _WARM_UP, _MEMORY, _NOISE_MEMORY = 10, 40, 1000
 # A window is suspect if it is further out than this, in bits, plus a multiple of the noise level.
-_LEAST_SHIFT, _OVER_NOISE = 0.02, 1.5
+_LEAST_SHIFT, _OVER_NOISE = 0.012, 1.4
 # One suspect window may be a burst.
 _SUSPECT_WINDOWS = 2
+# While a model's labels grow by this factor in a window, its scores move by themselves.
+_YOUNG = 1.04
 _HOUR, _DAY = 3600, 86400
 
 _FIELD = struct(
@@ -44,7 +46,7 @@ _FIELD = struct(
     field="u4",
     name="S128",
 )
-_PROGRESS = struct(events="i8", used="i8")
+_PROGRESS = struct(events="i8", used="i8", version="i8")
 SHIFT = struct(example="i8", field="u4")
 # The score takes the first slot, under a name's hash that no field has.
 SCORE = 0
@@ -56,7 +58,7 @@ class Drift(NamedTuple):
 
     @classmethod
     def empty(cls) -> "Drift":
-        return cls(np.zeros(1 + MAX_FIELDS, _FIELD), np.array([(0, 1)], _PROGRESS))
+        return cls(np.zeros(1 + MAX_FIELDS, _FIELD), np.array([(0, 1, 0)], _PROGRESS))
 
     def watch(
         self, steps: Array, content: Content, names: Mapping[int, str], predictions: Array
@@ -97,6 +99,10 @@ def _watch(drift: Drift, steps: Array, content: Content, predictions: Array, fou
         progress.events += 1
         if progress.events % WINDOW:
             continue
+        version = predictions[event].version
+        if version > _YOUNG * progress.version or not predictions[event].warm:
+            score.windows = 0
+        progress.version = version
         for field in drift.fields[: progress.used]:
             if _has_moved(field, content.times[event]):
                 found[count].example, found[count].field = event, field.field
@@ -139,8 +145,6 @@ def _free_unused(drift: Drift) -> None:
 
 @inner
 def _count_score(score: Struct, prediction: Struct) -> None:
-    if not prediction.warm:
-        score.windows = 0
     log_odds = math.log(prediction.score / (1 - prediction.score))
     # Among scores that nobody acts on, the model's own learning would be all that shows.
     _count_between(score.counts, 0, min(max(log_odds, -6.0), 2.0) / 2 + 3)

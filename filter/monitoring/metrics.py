@@ -24,7 +24,7 @@ _OF_STREAMS = {
     "misordered_harm_ratio": ("Harm put in the wrong order", "ranker.misordered.{order}"),
     "field_shift": ("Jensen-Shannon divergence from the reference", "drift.shifts.{field}"),
     "unseen_words_ratio": ("Words and word pairs not seen lately", "drift.unseen_words"),
-    "drift_alarms_total": ("Changes noticed", "drift.alarm_counts.{kind}"),
+    "drift_alarms_total": ("Changes noticed", "drift.alarm_counts.{sign}"),
     "learning_speed_ratio": ("Step sizes over their usual value", "drift.haste"),
     "regret_windows_total": ("Windows solved by this worker", "regret_windows"),
     "regret_window_labels": ("Labels in the last window", "regret.labels"),

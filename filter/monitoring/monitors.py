@@ -1,13 +1,14 @@
 """What a stream keeps watch on as events and labels pass: quality, drift and their alarms."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 import numpy as np
 from msgspec import field
 
 from filter.batches import Array
-from filter.monitoring.drift import WINDOW, Drift
+from filter.monitoring.campaigns import Campaigns
+from filter.monitoring.drift import Drift
 from filter.monitoring.quality import Quality, tally
 from filter.records.events import Events
 from filter.records.steps import Act
@@ -16,25 +17,26 @@ from filter.records.steps import Act
 # bad, and at the latest at the last number.
 _SPAN_LABELS, _SPAN_BAD, _LONGEST_SPAN = 10_000, 200, 500_000
 _KEPT_ALARMS = 100
-# Fields that move within this many events of each other have one cause.
-_SAME_CHANGE = 3 * WINDOW
+# Signs within this many events of an alarm are taken to have the same cause.
+_SAME_CHANGE = 2500
 
-Kind = Literal["input", "loss"]
+Sign = Literal["input", "loss", "campaign"]
 
 
 class Alarm(msgspec.Struct):
-    kind: Kind
     event: int  # how many the stream had seen
-    fields: list[str] = field(default_factory=list)
+    signs: list[Sign]  # in the order that they showed
+    fields: list[str] = field(default_factory=list)  # the inputs that moved
 
 
 class Monitors(msgspec.Struct):
     drift: Drift = field(default_factory=Drift.empty)
+    campaigns: Campaigns = field(default_factory=Campaigns.empty)
     quality: Quality = field(default_factory=Quality.empty)
     # `quality` as it stood when each of the last two spans began.
     marks: list[Quality] = field(default_factory=lambda: [Quality.empty(), Quality.empty()])
     alarms: list[Alarm] = field(default_factory=list)
-    alarm_counts: dict[str, int] = field(default_factory=lambda: {"input": 0, "loss": 0})
+    alarm_counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(get_args(Sign), 0))
 
     def watch(
         self, seen: int, steps: Array, events: Events, predictions: Array, verdicts: Array
@@ -46,26 +48,29 @@ class Monitors(msgspec.Struct):
             self.marks = [self.marks[1], self.quality.copy()]
 
         moved = self.drift.watch(steps, events.content, events.names, predictions)
-        if not moved and not steps["alarm"].any():
+        campaigns = self.campaigns.watch(steps, events.content, predictions)
+        if not (moved or campaigns or steps["alarm"].any()):
             return
         scoring = steps["act"] == Act.SCORE
-        alarms = [Alarm("loss", int(n)) for n in seen + np.cumsum(scoring)[steps["alarm"]]]
-        for example, name in moved:
-            position = np.searchsorted(steps["example"][scoring], example, side="right")
-            alarms.append(Alarm("input", seen + int(position), [name]))
-        for alarm in sorted(alarms, key=lambda alarm: alarm.event):
-            self._raise(alarm)
+
+        def count_at(example: int) -> int:
+            return seen + int(np.searchsorted(steps["example"][scoring], example, side="right"))
+
+        signs = [
+            *(Alarm(count_at(example), ["input"], [name]) for example, name in moved),
+            *(Alarm(count_at(example), ["campaign"]) for example in campaigns),
+            *(Alarm(seen + int(count), ["loss"]) for count in np.cumsum(scoring)[steps["alarm"]]),
+        ]
+        for sign in sorted(signs, key=lambda sign: sign.event):
+            self._raise(sign)
 
     def rolling(self) -> dict[str, Any]:
         return self.quality.since(self.marks[0]).figures()
 
     def _raise(self, alarm: Alarm) -> None:
-        for earlier in self.alarms:
-            if (
-                alarm.kind == earlier.kind == "input"
-                and alarm.event - earlier.event <= _SAME_CHANGE
-            ):
-                earlier.fields += alarm.fields
-                return
-        self.alarms = [*self.alarms[1 - _KEPT_ALARMS :], alarm]
-        self.alarm_counts[alarm.kind] += 1
+        if self.alarms and alarm.event - (last := self.alarms[-1]).event <= _SAME_CHANGE:
+            last.signs = list(dict.fromkeys(last.signs + alarm.signs))
+            last.fields = list(dict.fromkeys(last.fields + alarm.fields))
+        else:
+            self.alarms = [*self.alarms[1 - _KEPT_ALARMS :], alarm]
+            self.alarm_counts[alarm.signs[0]] += 1

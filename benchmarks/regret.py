@@ -1,0 +1,114 @@
+"""Regret against the number of labels, and pairwise learning against the buffer's size."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import polars as pl
+from scipy import sparse
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import normalize, scale
+
+from benchmarks.corpora import DOCS, MESSAGES, ULB, data_folder, print_table
+from filter.learning.descent import Tuning
+from filter.learning.pairwise import POINT, Pairwise
+from filter.monitoring.hindsight import as_rows
+from filter.monitoring.pair_regret import Points, measure_pair_regret
+from filter.monitoring.regret import measure_regret
+from filter.settings import RankerSettings
+
+RADIUS, BITS = 10.0, 16
+SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+BUFFERS = {
+    "FIFO": {"buffer": "fifo"},
+    "RS": {"buffer": "rs"},
+    "RS-x": {"buffer": "rs-x"},
+    "RS-x, one a class": {"buffer": "rs-x", "per_class": True},
+}
+# All pairs of a long stream are too many, so the pairwise runs take a sample of it.
+MOST_POINTS = 12_000
+
+
+def data_sets(folder):
+    """Examples at unit length, whether each is bad, and how many shuffles to average."""
+    sonar, ulb, sms = pl.read_csv(folder / "sonar.csv.gz"), ULB.read(folder), MESSAGES["sms"]
+    numbers = {"sonar": sonar.drop("class"), "ulb": ulb.drop("Time", "Class")}
+    rows = {
+        name: sparse.csr_array(
+            normalize(np.c_[scale(table.to_numpy().astype(float)), np.ones(len(table))])
+        )
+        for name, table in numbers.items()
+    }
+    messages = sms.read(folder)
+    words = HashingVectorizer(n_features=1 << BITS, binary=True, alternate_sign=False)
+    return {
+        "sonar": (rows["sonar"], (sonar["class"] == "M").to_numpy(), 50),
+        "sms": (sparse.csr_array(words.transform(messages["text"])), sms.truth(messages), 5),
+        "ulb": (rows["ulb"], ULB.truth(ulb), 5),
+    }
+
+
+def regret_curve(matrix, bad, shuffles):
+    counts = np.geomspace(len(bad) / 16, len(bad), 7).astype(int)
+    found = np.zeros((len(counts), 2))
+    for seed in range(shuffles):
+        order = np.random.default_rng(seed).permutation(len(bad))
+        for place, count in enumerate(counts):
+            rows, labels, unused = (
+                as_rows(matrix[order[:count]]),
+                2 * bad[order[:count]] - 1,
+                np.zeros(count),
+            )
+            regret = measure_regret(rows, labels, unused, unused, RADIUS)
+            found[place] += regret.plain, regret.bound
+    return counts, *(found / shuffles).T
+
+
+def pairwise_run(matrix, bad, shuffles, **choice):
+    """All-pairs regret for each point learned, and the AUC on a held-out quarter."""
+    plain = {"step": "sqrt", "l2": 0.0, "radius": RADIUS, "pairs": 0, "memory": 0, "bits": BITS}
+    settings, found = RankerSettings(**plain | {"per_class": False} | choice), []
+    for seed in range(shuffles):
+        order = np.random.default_rng(seed).permutation(len(bad))
+        train, test = order[len(bad) // 4 :][:MOST_POINTS], order[: len(bad) // 4]
+        points = Points(np.zeros(len(train), POINT), as_rows(matrix[train]))
+        points.points["harm"] = bad[train]
+        # D / G: a difference of two unit vectors is at most 2 long.
+        ranker = Pairwise.untrained(settings, Tuning(RADIUS), points.features.lengths.max())
+        regret = measure_pair_regret(ranker, points, RADIUS, sample=256)
+        ranks = matrix[test] @ ranker.learners.current()[0, : matrix.shape[1]]
+        found.append((regret.all_pairs / len(train), roc_auc_score(bad[test], ranks)))
+    return np.mean(found, axis=0)
+
+
+def main():
+    figure, axes = plt.subplots(3, 3, figsize=(13, 10), layout="constrained")
+    slopes = []
+    for column, (name, data) in zip(axes.T, data_sets(data_folder(__doc__)).items(), strict=True):
+        counts, regret, bound = regret_curve(*data)
+        slope = np.polyfit(np.log(counts), np.log(regret), 1)[0]
+        slopes.append(
+            [name, f"{counts[-1]:,}", f"{regret[-1]:,.0f}", f"{bound[-1]:,.0f}", f"{slope:.2f}"]
+        )
+        column[0].loglog(counts, bound, "k--", label="bound, 1.5 DG√T")
+        column[0].loglog(counts, regret, "o-", label=f"projected descent, slope {slope:.2f}")
+        column[0].set(title=name, xlabel="labels T", ylabel=f"regret in nats, radius {RADIUS:g}")
+        column[0].legend()
+        for label, choice in BUFFERS.items():
+            runs = np.array([pairwise_run(*data, buffer_size=size, **choice) for size in SIZES])
+            for axis, values in zip(column[1:], runs.T, strict=True):
+                axis.semilogx(SIZES, values, "o-", label=label, markersize=4)
+        unbounded = pairwise_run(*data, buffer="unbounded")
+        for axis, value, meaning in zip(
+            column[1:], unbounded, ("all-pairs regret / T", "held-out AUC"), strict=True
+        ):
+            axis.axhline(value, color="k", linestyle=":", label="unbounded")
+            axis.set(xlabel="buffer size", ylabel=meaning)
+    axes[1, 0].legend()
+    figure.savefig(DOCS / "regret.png", dpi=80)
+    print_table(
+        f"Projected descent, radius {RADIUS:g}", ["", "T", "Regret", "Bound", "Slope"], slopes
+    )
+
+
+if __name__ == "__main__":
+    main()

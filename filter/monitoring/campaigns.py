@@ -1,0 +1,92 @@
+"""Notices when many alike events that were rare before begin to score as bad.
+
+With prompt labels a campaign is learned after a few misses, too few to show in the loss. It shows
+here instead. Events are alike if they share a signature: a min-hash of their text, or for those
+without text, a hash of their categories.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from filter.batches import Array, row_of, struct
+from filter.compiled import inner, kernel
+from filter.hashing import combine, hash_bytes, scramble
+from filter.records.events import Content, text_of
+from filter.records.roles import Role
+from filter.records.steps import Act
+
+_SIGNATURES = 4096
+_TEXT_BYTES = 256
+_BAD = 0.5
+# Recent counts halve every period, so they stand for one to two periods' events.
+_PERIOD = 500
+# In periods: the wait after the start and after an alarm, and the memory of what is usual.
+_WARM_UP, _MEMORY = 8, 400
+# A signature alarms when its recent count passes this many, plus this many times its usual count.
+_LEAST, _OVER_USUAL = 8.0, 4.0
+
+_COUNTS = struct(recent="f4", usual="f4")
+_PROGRESS = struct(events="i8", periods="i8", calm="i8")
+
+
+class Campaigns(NamedTuple):
+    counts: Array
+    progress: Array
+
+    @classmethod
+    def empty(cls) -> "Campaigns":
+        return cls(np.zeros(_SIGNATURES, _COUNTS), np.zeros(1, _PROGRESS))
+
+    def watch(self, steps: Array, content: Content, predictions: Array) -> list[int]:
+        """Take in newly scored events. Returns those at which a campaign showed."""
+        found = np.zeros(len(steps) // _PERIOD + 1, np.int64)
+        return list(map(int, found[: _watch(self, steps, content, predictions, found)]))
+
+
+@kernel
+def _watch(
+    campaigns: Campaigns, steps: Array, content: Content, predictions: Array, found: Array
+) -> int:
+    progress, count = campaigns.progress[0], 0
+    for step in steps:
+        if step.act == Act.LEARN and step.alarm:
+            progress.calm = 0  # What the model learns next is the change that it has just told of.
+        if step.act != Act.SCORE or not predictions[step.example].warm:
+            continue
+        if predictions[step.example].score >= _BAD:
+            for signature in _signatures(content, step.example):
+                counts = campaigns.counts[signature % _SIGNATURES]
+                counts.recent += signature != 0
+                if (
+                    progress.calm >= _WARM_UP
+                    and counts.recent > _LEAST + _OVER_USUAL * counts.usual
+                ):
+                    found[count], count, progress.calm = step.example, count + 1, 0
+        progress.events += 1
+        if progress.events % _PERIOD == 0:
+            progress.periods, progress.calm = progress.periods + 1, progress.calm + 1
+            rate = 1 / min(progress.periods, _MEMORY)
+            for counts in campaigns.counts:
+                counts.usual += rate * (counts.recent - counts.usual)
+                if progress.calm <= _WARM_UP:  # What is here now has been told of, or is the start.
+                    counts.usual = max(counts.usual, counts.recent / 2)
+                counts.recent /= 2
+    return count
+
+
+@inner
+def _signatures(content: Content, event: int) -> tuple[int, int]:
+    """Two, since a part of the text that varies may decide one of them. 0 stands for none."""
+    categories = first = second = 0
+    for cell in row_of(content.cells, event):
+        text = text_of(content, event, cell)
+        if cell.role == Role.CATEGORY:
+            categories = hash_bytes(categories, text)
+        shingle = 0
+        for place, byte in enumerate(text[: _TEXT_BYTES if cell.role == Role.TEXT else 0]):
+            shingle = shingle << 8 | (0x30 if 0x30 <= byte <= 0x39 else byte)
+            if place >= 7:
+                hashed = scramble(scramble(shingle))
+                first, second = min(first, hashed), min(second, combine(hashed, 1))
+    return (first, second) if first else (categories, 0)
