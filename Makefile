@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint kafka constraints
+.PHONY: install demo test lint kafka bench constraints
 
 install: .venv/installed
 
@@ -24,8 +24,14 @@ lint: install
 kafka: install
 	$(BIN)/python -m tests.broker
 
+# make bench DATA=folder [ONLY=detection]
+ONLY ?= detection evasion ageing priority drift regret
+bench: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	for name in $(ONLY); do $(BIN)/python -m benchmarks.$$name "$(DATA)" || exit; done
+
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/pip install --quiet --editable '.[dev,fast]'
+	$(BIN)/pip install --quiet --editable '.[bench,dev,fast]'
 	$(BIN)/pip freeze --exclude-editable > constraints.txt

@@ -93,6 +93,7 @@ def main():
         column[0].loglog(counts, regret, "o-", label=f"projected descent, slope {slope:.2f}")
         column[0].set(title=name, xlabel="labels T", ylabel=f"regret in nats, radius {RADIUS:g}")
         column[0].legend()
+        column[0].tick_params(which="minor", labelbottom=False)
         for label, choice in BUFFERS.items():
             runs = np.array([pairwise_run(*data, buffer_size=size, **choice) for size in SIZES])
             for axis, values in zip(column[1:], runs.T, strict=True):

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 _MAX_UNCONFIRMED = 20_000
 # How long a partition that owes records may hold the others back, in seconds.
 _PATIENCE = 1.0
+_JOIN_TIMEOUT_MS = 60_000
 
 
 class KafkaTransport:
@@ -76,6 +77,7 @@ class KafkaTransport:
                 session_timeout_ms=self._session_ms,
                 heartbeat_interval_ms=min(self._session_ms // 3, 1000),
             )
+            _always_finish_joining(consumer)
             consumer.subscribe(list(topics))
         return _Subscription(consumer)
 
@@ -212,6 +214,17 @@ class _Log:
                 raise MissingRecordsError(f"{self._topic} has no offset {offset}") from error
         self._position = found[-1].offset + 1 if found else offset
         return list(map(_record, found))
+
+
+def _always_finish_joining(consumer: Any) -> None:
+    """Have a poll that starts to join the group wait until it has joined.
+
+    kafka-python 3.0 drops the result of a join that ends between two polls. It then joins again,
+    or is left with no partitions for good.
+    """
+    coordinator = consumer._coordinator
+    join = coordinator.ensure_active_group
+    coordinator.ensure_active_group = lambda timeout_ms=None: join(_JOIN_TIMEOUT_MS)
 
 
 def _record(record: Any) -> Record:

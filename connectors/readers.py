@@ -122,6 +122,9 @@ class CsvReader(Reader):
             self._delimiter = csv.Sniffer().sniff(first, ",;\t|").delimiter
         with closing(self._records()) as records:
             _, cells = next(records, (0, []))
+            for line, later in islice(records, 0 if any(map(self.is_text, cells)) else 5):
+                if len(set(filter(self.is_text, later))) >= 2:
+                    raise FileError(f"{self.path}: line {line} is the header; delete those above")
         if not cells:
             raise FileError(f"{self.path}: the file is empty")
         if "\0" in first or "\ufffd" in first:

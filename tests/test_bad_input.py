@@ -156,6 +156,7 @@ def test_an_event_is_read_the_same_alone_and_in_any_batch(fields):
         ("a.csv", "text,label\n".encode("utf-16"), "not UTF-8"),
         ("a.csv", b"id,text\n1,hi\n,hi\n", "a.csv, line 3: no id"),
         ("a.csv", b"text,text\na,b\n", "2 columns are named text"),
+        ("a.csv", b"March,,\nid,text,label\n1,hi,ham\n", "line 2 is the header"),
         ("a.csv", b"", "a.csv: the file is empty"),
         ("a.jsonl", b'{"amount": 1}\n\n{"amount": "x"}\n', "a.jsonl, line 3, column amount"),
         (

@@ -11,6 +11,8 @@ from kafka import KafkaAdminClient
 from prometheus_client.parser import text_string_to_metric_families
 from sklearn.metrics import roc_auc_score
 
+from connectors.transport import Topic
+from filter.cli.client import connect
 from tests.broker import free_port
 from tests.deployment import Deployment
 from tests.support import cli, traffic, truth, wait_for, write_jsonl
@@ -151,6 +153,15 @@ def test_replayed_history_warms_up_the_daemon_with_its_roles(deployment):
     stranger = deployment.start("empty", wait=False)
     assert stranger.process.wait(120) == 1
     assert "builds on other state" in stranger.log.read_text()
+
+
+def test_short_polls_with_work_between_them_still_join_the_group(deployment):
+    with closing(connect(deployment.settings)) as transport:
+        transport.create_topics([Topic(deployment.prefix, 3)])
+        transport.send(deployment.prefix, [(None, b"first")])
+        transport.flush()
+        subscription = transport.subscribe([deployment.prefix], deployment.prefix)
+        assert wait_for(lambda: subscription.poll(10, 0), seconds=30)[0].value == b"first"
 
 
 def test_a_journal_of_several_partitions_is_refused(deployment):
