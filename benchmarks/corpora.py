@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import itertools
 import json
 import subprocess
 import sys
@@ -109,6 +110,6 @@ def geometric_mean(values):
 def print_table(title, header, rows):
     """As Markdown. Floats get three decimals."""
     print(f"\n{title}\n")
-    for row in (header, ["---"] * len(header), *rows):
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
         cells = (f"{cell:.3f}" if isinstance(cell, float | np.floating) else cell for cell in row)
         print(f"| {' | '.join(map(str, cells))} |", flush=True)

@@ -72,8 +72,11 @@ def _json_lines(file: BinaryIO, schema: pa.Schema) -> Iterator[Write]:
 @contextmanager
 def _csv(file: BinaryIO, schema: pa.Schema) -> Iterator[Write]:
     def cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
-        if pa.types.is_list(column.type):
-            column = pc.binary_join(column, "; ")
+        if pa.types.is_list(column.type):  # of structs
+            lists = column.combine_chunks()
+            parts = [part.cast(pa.string()) for part in lists.values.flatten()]
+            items = pc.binary_join_element_wise(*parts, " = ", null_handling="skip")
+            column = pc.binary_join(pa.ListArray.from_arrays(lists.offsets, items), "; ")
         if pa.types.is_string(column.type):
             return pc.replace_substring_regex(column, _FORMULA, r"'\1")
         return _iso_times(column)

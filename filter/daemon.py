@@ -34,7 +34,7 @@ _JOURNAL_CONFIG = {"cleanup.policy": "delete", "retention.ms": str(14 * 86400 * 
 def topics(settings: Settings) -> list[Topic]:
     shared = [
         *map(settings.stream_topic, settings.streams),
-        *map(settings.topic, ("feedback", "verdicts", "alerts", "dead-letters")),
+        *map(settings.topic, ("feedback", "verdicts", "alerts", "audits", "dead-letters")),
     ]
     journal = Topic(settings.topic("journal"), 1, _JOURNAL_CONFIG)
     return [*(Topic(name, settings.kafka.partitions) for name in shared), journal]
@@ -63,7 +63,7 @@ class Daemon:
         self._regrets: dict[str, Sampled] = {}
         for name, stream in self._engine.streams.items() if settings.regret.window else ():
             watcher = Sampled(stream.state.model, settings.regret.radius, settings.regret.window)
-            self._regrets[name] = stream.watcher = watcher
+            self._regrets[name] = stream.scorer.watcher = watcher
         transport.create_topics(topics(settings))
         self._journal = Journal(transport.log(settings.topic("journal")), state)
         self._saved_offset, self._saved_at = self._journal.offset, time.monotonic()
@@ -91,6 +91,7 @@ class Daemon:
         """One batch. Each stage is acknowledged before the next, so a crash only repeats work."""
         records = subscription.poll(self._settings.kafka.batch, _POLL_SECONDS)
         self._journal.follow(self._apply, None, 0)
+        self._engine.rules.reload()
         if records:
             with self.metrics.batch_seconds.time():
                 batch = self._score(records)  # 1. Nothing has changed yet.
@@ -114,7 +115,12 @@ class Daemon:
             stream["regret"] = regret.latest if regret else None
             stream["regret_windows"] = regret.solved if regret else None
         early, offset = self._engine.early.count, self._journal.offset
-        return {"streams": streams, "early_labels": early, "journal_offset": offset}
+        return {
+            "streams": streams,
+            "early_labels": early,
+            "journal_offset": offset,
+            "rules_broken": self._engine.rules.broken,
+        }
 
     def _score(self, records: Sequence[Record]) -> _Batch:
         by_topic = defaultdict(list)
@@ -127,7 +133,10 @@ class Daemon:
             events, sources, letters = read_events(own, self._roles[name], self._settings)
             batch.letters += letters
             if sources:
-                self._add(batch, EventEntry(name, self._engine.preview(name, events)), sources)
+                with self._lock:
+                    scored = self._engine.preview(name, events)
+                sent_at = min(sources[len(sources) // 2].timestamp_ms / 1000, time.time())
+                self._add(batch, EventEntry(name, scored, sent_at), sources)
         if feedback:
             labels, sources, letters = read_labels(feedback, self._settings)
             batch.letters += letters
@@ -162,7 +171,8 @@ class Daemon:
     def _apply(self, entry: Entry) -> tuple[pa.Table | None, list[Refused]]:
         with self._lock:
             if isinstance(entry, EventEntry):
-                return self._engine.record(entry.stream, entry.batch)
+                verdicts, refused = self._engine.record(entry.stream, entry.batch)
+                return verdicts, refused + self._engine.expire(entry.sent_at)
             return None, self._engine.learn(entry.batch)
 
     def _publish(self, batch: _Batch) -> None:
@@ -173,6 +183,8 @@ class Daemon:
             send(topic("verdicts"), records)
             alerts = np.flatnonzero(table["action"].to_numpy() != "allow")
             send(topic("alerts"), [records[row] for row in alerts])
+            audits = np.flatnonzero(table["audit"].is_valid())
+            send(topic("audits"), [records[row] for row in audits])
         send(topic("dead-letters"), map(DeadLetter.key_and_value, batch.letters))
         self._transport.flush()
         for stream, table in batch.verdicts:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from filter.batches import Array, concat, size, take
-from filter.decisions.thresholds import reasons
+from filter.decisions.rules import Rules
 from filter.feedback.delays import Due
 from filter.feedback.early import EarlyLabels
 from filter.feedback.index import NOWHERE
@@ -16,8 +16,9 @@ from filter.hashing import hash_name, hash_rows
 from filter.records.events import Events
 from filter.records.labels import ANY_STREAM, Labels
 from filter.records.verdicts import verdict_table
-from filter.settings import Settings
-from filter.stream import Scored, Stream
+from filter.scoring import Scored
+from filter.settings import Settings, seconds
+from filter.stream import Stream
 
 
 class Refused(NamedTuple):
@@ -37,8 +38,11 @@ class Engine:
 
     def __init__(self, settings: Settings, database: sqlite3.Connection | None = None) -> None:
         self.settings = settings
+        self.rules = Rules(settings)
         self.database = database or open_database("")
-        self.streams = {name: Stream(name, settings, self.database) for name in settings.streams}
+        self.streams = {
+            name: Stream(name, settings, self.database, self.rules) for name in settings.streams
+        }
         self.early = EarlyLabels(settings.ledger.max_early_labels)
 
     def process(self, stream: str, events: Events, due: Due) -> Answer:
@@ -71,6 +75,13 @@ class Engine:
         refused = [Refused(ambiguous, cause)] if size(ambiguous) else []
         return refused + self._hold(take(labels, np.flatnonzero(homes == 0)))
 
+    def expire(self, caught_up_to: float) -> list[Refused]:
+        """Give up the labels that have waited too long, now that events have come this far."""
+        wait = self.settings.labels.wait
+        expired = self.early.expire(caught_up_to - seconds(wait))
+        cause = f"no event with this id came within {wait}, or it had expired"
+        return [Refused(expired, cause)] if size(expired) else []
+
     def status(self) -> dict[str, dict[str, int | str]]:
         return {
             name: {
@@ -88,8 +99,8 @@ class Engine:
         keys: Array = hash_rows(events.ids)
         if size(waiting := self.early.claim(hash_name(name), keys)):
             due = concat([Due.after(0, waiting), due])
-        verdicts, unmatched = self.streams[name].advance(keys, events, served, due)
-        table = verdict_table(name, events.ids, verdicts, reasons(verdicts))
+        answers, unmatched = self.streams[name].advance(keys, events, served, due)
+        table = verdict_table(name, events.ids, *answers)
         return Answer(table, self._hold(unmatched))
 
     def _hold(self, labels: Labels) -> list[Refused]:

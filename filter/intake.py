@@ -1,5 +1,6 @@
 """From a topic's records to events or labels, and dead letters for the rest."""
 
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,7 +38,7 @@ def read_labels(
     rows.refuse(np.flatnonzero(labels.items["value"] == UNKNOWN), "no label")
     _date(labels.items["time"], records)
     partitions, offsets = np.array([(record.partition, record.offset) for record in records]).T
-    labels.items["origin"] = origin(partitions, offsets)
+    labels.items["origin"], labels.items["read_at"] = origin(partitions, offsets), time.time()
     usable = rows.usable()
     return (
         take(labels, usable),

@@ -11,8 +11,8 @@ from filter.batches import size, take
 from filter.errors import StateError
 from filter.packing import DamagedError, pack, unpack
 from filter.records.labels import Labels
+from filter.scoring import Scored
 from filter.state import FORMAT_VERSION, State
-from filter.stream import Scored
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +23,7 @@ MAX_RECORD_BYTES = 1_000_000
 class EventEntry(msgspec.Struct, tag=True):
     stream: str
     batch: Scored
+    sent_at: float  # when its events reached Kafka
 
 
 class LabelEntry(msgspec.Struct, tag=True):

@@ -1,5 +1,6 @@
 """Drives the engine from files, with no broker."""
 
+import copy
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -59,6 +60,8 @@ def replay(
             required=Roles(job.roles).mapped,
             first_id=stream.events + 1,
         )
+        stream.scorer.gives_reasons = bool(job.out or job.state)
+        stream.least_age = job.delay.age()
         before, regret = _Mark(stream), _watch_regret(stream, settings) if job.regret else None
         with ExitStack() as output:
             write = output.enter_context(open_writer(job.out, verdicts.SCHEMA)) if job.out else None
@@ -83,7 +86,7 @@ def _watch_regret(stream: Stream, settings: Settings) -> Callable[[], object]:
     """Returns the function that solves what was seen."""
     from filter.monitoring.windows import WholeRun  # SciPy is slow to import.
 
-    stream.watcher = whole = WholeRun(stream.state.model, settings.regret.radius)
+    stream.scorer.watcher = whole = WholeRun(stream.state.model, settings.regret.radius)
     return whole.finish
 
 
@@ -132,7 +135,7 @@ def _free_ledger(stream: Stream, schedule: LabelSchedule | None) -> None:
         ledger.bodies.drop_before(ledger.index.oldest)
     else:
         rows = ledger.index.find(schedule.first_keys())
-        ledger.bodies.drop_before(int(rows.min(initial=stream.events)))
+        ledger.bodies.drop_before(int(rows.min(initial=stream.state.maturing.first.min())))
 
 
 def _pages(files: EventFiles, batch: int | None) -> Iterator[Page]:
@@ -156,6 +159,7 @@ class _Mark:
 
     def __init__(self, stream: Stream) -> None:
         self.events, self.labels = stream.events, stream.labels
+        self.audits = copy.deepcopy(stream.state.monitors.audits)
         self.quality = stream.state.monitors.quality.copy()
 
 
@@ -174,6 +178,9 @@ def _summary(
         "labels": stream.labels - before.labels,
         "unmatched_labels": unmatched,
         **quality.figures(),
+        "warming_up": report["warming_up"],
+        "feedback": report["feedback"],
+        "audits": stream.state.monitors.audits.since(before.audits).figures(),
         "ranker": report["ranker"],
         "alarms": [alarm for alarm in report["drift"]["alarms"] if alarm["event"] > before.events],
     }

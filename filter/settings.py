@@ -105,6 +105,16 @@ class LedgerSettings(Section, frozen=True):
     max_early_labels: Positive = 250_000
 
 
+class LabelSettings(Section, frozen=True):
+    silence: Literal["auto", "good", "unknown"] = "auto"
+    maturity: Annotated[str, Meta(pattern=r"^(auto|\d+(\.\d+)?[smhd])$")] = "auto"
+    silent_alerts: Literal["auto", "unknown"] = "auto"
+    sample: Annotated[float, Meta(ge=0.001, le=1)] = 0.1
+    wait: Duration = "1d"
+    reporter_cap: Positive = 10
+    reporter_refill: Positive = 2000
+
+
 class MailSettings(Section, frozen=True):
     # Learning another filter's verdict would only copy its mistakes, and a sender can forge it.
     skip_headers: Fields = (
@@ -116,6 +126,13 @@ class MailSettings(Section, frozen=True):
 class DecisionSettings(Section, frozen=True):
     review: Probability = 0.5
     block: Probability = 0.95
+    budget: (
+        Annotated[str, Meta(pattern=r"^([1-9]\d* a day|(?=.*[1-9])\d{1,2}(\.\d+)?%)$")] | None
+    ) = None
+    shadow: bool = False
+    rules: str | None = None
+    audit: Probability = 0.001
+    audit_seed: Annotated[int, Meta(ge=0, le=1 << 62)] = 0
 
     def __post_init__(self) -> None:
         if self.review > self.block:
@@ -138,6 +155,7 @@ class RoleSettings(Section, frozen=True, omit_defaults=True):
 
 class StreamSettings(Section, frozen=True):
     topic: Name | None = None
+    retention: Duration | None = None
     roles: RoleSettings = RoleSettings()
 
 
@@ -146,6 +164,7 @@ class Settings(Section, frozen=True):
     state: StateSettings = StateSettings()
     http: HttpSettings = HttpSettings()
     limits: LimitSettings = LimitSettings()
+    labels: LabelSettings = LabelSettings()
     mail: MailSettings = MailSettings()
     model: ModelSettings = ModelSettings()
     ranker: RankerSettings = RankerSettings()
@@ -159,7 +178,7 @@ class Settings(Section, frozen=True):
     )
 
     def __post_init__(self) -> None:
-        own = ("feedback", "verdicts", "alerts", "dead-letters", "journal")
+        own = ("feedback", "verdicts", "alerts", "audits", "dead-letters", "journal")
         topics = [*map(self.stream_topic, self.streams), *map(self.topic, own)]
         if shared := {topic for topic in topics if topics.count(topic) > 1}:
             raise ValueError(f"streams: the topic {shared.pop()} has two uses")
@@ -170,11 +189,15 @@ class Settings(Section, frozen=True):
     def stream_topic(self, stream: str) -> str:
         return self.streams[stream].topic or self.topic(stream)
 
+    def retention(self, stream: str) -> float:
+        """For how many seconds a label can find its event."""
+        return seconds(self.streams[stream].retention or ("14d" if stream == "messages" else "90d"))
+
     def learning(self) -> dict[str, Any]:
         """The settings that decide what is learned from a journal, by dotted key."""
         return {
             f"{section}.{key}": value
-            for section in ("model", "ranker", "drift", "profiles", "ledger")
+            for section in ("model", "ranker", "drift", "profiles", "ledger", "labels")
             for key, value in msgspec.structs.asdict(getattr(self, section)).items()
         }
 
@@ -231,7 +254,11 @@ def _in_our_words(message: str) -> str:
     key = re.sub(r"^(key` in `)?\$\.?|`$", "", place).replace("[...]", ".*")
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause):
         return f"unknown setting {f'{key}.' if key else ''}{unknown[1]}"
-    for pattern, example in (("[smhd]", "a duration such as 30s or 7d"), (":", "HOST:PORT")):
+    for pattern, example in (
+        ("[smhd]", "a duration such as 30s or 7d"),
+        (":", "HOST:PORT"),
+        ("a day", "a budget such as '200 a day' or 0.5%"),
+    ):
         if "matching regex" in cause and pattern in cause:
             cause = f"expected {example}"
     return f"bad setting {key}: {cause}" if key else f"bad setting {cause}"

@@ -1,38 +1,33 @@
 """One stream of events, with its own profiles, model and ledger."""
 
+import copy
 import sqlite3
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from filter.batches import Array, Ragged, concat, size, take
-from filter.decisions.thresholds import decide
-from filter.features.profiles import Context, Profiles, restoring, run_profiles
-from filter.features.vectoriser import Vectoriser
+from filter.batches import Array, concat, size, take
+from filter.decisions.actions import Deciding
+from filter.decisions.rules import Rules
+from filter.features.clock import stream_time
+from filter.features.profiles import Profiles, restoring
 from filter.feedback.delays import Due
 from filter.feedback.index import NOWHERE
-from filter.feedback.ledger import Ledger, Receipts
+from filter.feedback.ledger import Ledger, Receipts, Ruling
+from filter.feedback.maturing import Age, Maturing
+from filter.feedback.reporters import Reporters
+from filter.feedback.silence import listen
 from filter.hashing import hash_rows
 from filter.learning.change import current_haste
-from filter.learning.model import PREDICTION, Model, run_model
+from filter.learning.model import Model
 from filter.monitoring.monitors import Monitors
-from filter.monitoring.novelty import Novelty
-from filter.records.events import Content, Events
+from filter.records.events import Events
 from filter.records.labels import Labels
-from filter.records.steps import STEP, Act
-from filter.records.vectors import Vectors
+from filter.records.steps import TAUGHT, lesson_steps, merged, scoring_steps
+from filter.records.verdicts import Reasons
+from filter.scoring import Run, Scored, Scorer
 from filter.settings import Settings
-
-
-class Scored(NamedTuple):
-    """Events with all that was known and said of them when they were scored."""
-
-    events: Events
-    context: Context
-    predictions: Array
-    verdicts: Array
 
 
 class Learned(NamedTuple):
@@ -40,26 +35,37 @@ class Learned(NamedTuple):
 
     profiles: Profiles
     model: Model
+    deciding: Deciding
+    maturing: Maturing
+    reporters: Reporters
     monitors: Monitors
 
 
-class Outcome(NamedTuple):
-    verdicts: Array  # one for each event; for a repeat, the first one
-    unmatched: Labels
+class Answers(NamedTuple):
+    """One for each event. For a repeat, the first one."""
+
+    verdicts: Array
+    reasons: Reasons
 
 
 class Stream:
-    def __init__(self, name: str, settings: Settings, database: sqlite3.Connection) -> None:
+    def __init__(
+        self, name: str, settings: Settings, database: sqlite3.Connection, rules: Rules
+    ) -> None:
         self.name = name
         self.state = Learned(
-            Profiles.empty(settings.profiles), Model.untrained(settings), Monitors()
+            Profiles.empty(settings.profiles),
+            Model.untrained(settings),
+            Deciding.empty(),
+            Maturing(),
+            Reporters(),
+            Monitors(),
         )
         self.ledger = Ledger(database, name, Scored, settings.ledger.max_events)
-        # Is shown the model after each run, with that run's steps, vectors and predictions.
-        self.watcher: Callable[[Model, Array, Vectors, Array], None] | None = None
-        self._novelty = Novelty(settings.model.bits)
-        self._decisions = settings.decisions
-        self._vectorise = Vectoriser(settings.model.bits)
+        self.scorer = Scorer(name, settings, rules)
+        # A replay knows how late its labels are. No younger event matures or expires.
+        self.least_age = Age()
+        self._labels, self._retention = settings.labels, settings.retention(name)
 
     @property
     def events(self) -> int:
@@ -67,7 +73,8 @@ class Stream:
 
     @property
     def labels(self) -> int:
-        return int(self.state.model.learned.sum())
+        """How many explicit labels were learned."""
+        return int(self.state.model.learned.sum() - self.state.model.assumed[0])
 
     def unseen(self, keys: Array) -> Array:
         """Which of these ids would be new, taken in order."""
@@ -78,16 +85,20 @@ class Stream:
 
     def report(self) -> dict[str, Any]:
         """How the stream is doing, for the status and the metrics."""
-        _, model, monitors = self.state
+        model, monitors = self.state.model, self.state.monitors
         return {
             "events": self.events,
             "labels": self.labels,
+            "warming_up": not model.is_warm(),
             "joinable": self.events - self.ledger.index.oldest,
+            "feedback": self.state.maturing.figures(self.events, self._labels)
+            | {"assumed": int(model.assumed[0]), "refused_reports": self.state.reporters.refused},
             "quality": monitors.rolling(),
+            "audits": monitors.audits.figures(),
             "ranker": model.ranker.figures(),
             "drift": {
                 "shifts": monitors.drift.shifts(),
-                "unseen_words": self._novelty.share(),
+                "unseen_words": self.scorer.novelty.share(),
                 "alarm_counts": dict(monitors.alarm_counts),
                 "alarms": msgspec.to_builtins(monitors.alarms),
                 "haste": current_haste(model.detector[0]),
@@ -96,116 +107,114 @@ class Stream:
 
     def preview(self, events: Events) -> Scored:
         """Score events, each seeing those before it, and change nothing that is learned."""
-        steps = _scoring_steps(self.unseen(hash_rows(events.ids)))
-        with restoring(self.state.profiles, events.content):
-            return self._score(steps, events, [])
+        profiles, model, deciding, *_ = self.state
+        keys = hash_rows(events.ids)
+        new = self.unseen(keys)
+        run = Run(scoring_steps(new), keys, new, [], np.zeros(len(keys), TAUGHT))
+        with restoring(profiles, events.content):
+            return self.scorer.score(profiles, model, copy.deepcopy(deciding), run, events)
 
-    def advance(self, keys: Array, events: Events, served: Scored | None, due: Due) -> Outcome:
-        """Take in events and learn the labels due among them.
+    def advance(
+        self, keys: Array, events: Events, served: Scored | None, due: Due
+    ) -> tuple[Answers, Labels]:
+        """Take in events and learn the labels due among them. Also returns the unmatched labels.
 
         The events are scored on the way, unless `served` says how they were scored before.
         """
+        answers, unmatched, start, maturing = [], Labels.none(), 0, self.state.maturing
+        while True:
+            stop = min(start + maturing.tick - self.events, len(keys))
+            # A label at the very end waits for a tick there, as it would for the next batch.
+            last = stop == len(keys) and stop - start < maturing.tick - self.events
+            own = (due.positions >= start) & (due.positions < stop + last)
+            labels, positions = due if own.all() else take(due, np.flatnonzero(own))
+            part = Due(labels, positions - start)
+            part = concat([Due.after(0, unmatched), part]) if size(unmatched) else part
+            rows = slice(start, stop)
+            found, unmatched = self._advance(
+                keys[rows], take(events, rows), served and take(served, rows), part
+            )
+            answers.append(found)
+            if self.events == maturing.tick:
+                now = stream_time(self.state.profiles.clock[0])
+                maturing.plan(self.ledger, now, self._labels, self._retention, self.least_age)
+            if last:
+                return concat(answers), unmatched
+            start = stop
+
+    def _advance(
+        self, keys: Array, events: Events, served: Scored | None, due: Due
+    ) -> tuple[Answers, Labels]:
+        """The same, between two ticks."""
         first = self.events
         rows, new = self.ledger.index.admit(keys)
         fresh = np.flatnonzero(new)
-        lessons, positions, labelled, unmatched = self._join(due, first, fresh)
+        ruling, positions, unmatched = self._join(due, first, fresh)
 
-        # A lesson's example is an event of this batch, or an earlier one placed after those.
-        is_earlier = labelled < first
-        earlier_rows, places = np.unique(labelled[is_earlier], return_inverse=True)
-        lessons["example"][is_earlier] = len(keys) + places
-        lessons["example"][~is_earlier] = fresh[labelled[~is_earlier] - first]
-        past = [self.ledger.bodies.take(earlier_rows)] if len(earlier_rows) else []
-        steps = _merged(_scoring_steps(new), lessons, positions)
+        # A label's example is an event of this batch, or an earlier one placed after those.
+        examples, is_earlier = np.empty(len(positions), np.int64), ruling.rows < first
+        earlier, places = np.unique(ruling.rows[is_earlier], return_inverse=True)
+        examples[is_earlier] = len(keys) + places
+        examples[~is_earlier] = fresh[ruling.rows[~is_earlier] - first]
+        past = [self.ledger.bodies.take(earlier)] if len(earlier) else []
+        taught = np.zeros(len(keys) + len(earlier), TAUGHT)
+        known = np.flatnonzero(ruling.taught["weight"])
+        taught[examples[known]] = ruling.taught[known]
+        teaching = np.flatnonzero(ruling.teaches)
+        lessons = take(
+            lesson_steps(examples, ruling.labels, ruling.replaces, ruling.was_assumed), teaching
+        )
+        run = Run(merged(scoring_steps(new), lessons, positions[teaching]), keys, new, past, taught)
+
         self.state = self.state._replace(model=self.state.model.with_room(len(lessons)))
-        scored = self._follow(steps, served, past) if served else self._score(steps, events, past)
-        verdicts = concat([batch.verdicts for batch in (scored, *past)])
-        self.state.monitors.watch(first, steps, events, scored.predictions, verdicts)
-
-        receipts = Receipts(keys, _content_hashes(events), scored.verdicts)
+        parts = (*self.state[:3], run)
+        scored = self.scorer.follow(*parts, served) if served else self.scorer.score(*parts, events)
+        self._watch(first, run.steps, [scored, *past])
+        receipts = Receipts(
+            keys, _content_hashes(events), scored.context.moments, scored.verdicts, scored.reasons
+        )
         kept = slice(None) if new.all() else fresh
-        self.ledger.bodies.append(take(scored, kept))
-        self.ledger.receipts.append(take(receipts, kept))
-        return Outcome(self._first_verdicts(receipts, rows, new), unmatched)
+        self.ledger.add(take(scored, kept), take(receipts, kept), ruling, take(taught, examples))
+        return self._first_answers(receipts, rows, new), unmatched
 
-    def _join(self, due: Due, first: int, fresh: Array) -> tuple[Array, Array, Array, Labels]:
-        """The labels that teach something, as steps with positions and rows; and the unmatched."""
-        counts = first + np.searchsorted(fresh, due.positions)
-        rows = self.ledger.index.find(due.labels.items["key"], counts)
+    def _join(self, due: Due, first: int, fresh: Array) -> tuple[Ruling, Array, Labels]:
+        """The labels that count, given and assumed, with their positions; and the unmatched."""
+        numbers = range(first, first + len(fresh))
+        assumed, before = self.state.maturing.due(self.ledger, numbers, self._labels.sample)
+        labels = concat([due.labels.items, assumed])
+        positions = np.concatenate([due.positions, fresh[before - first]])
+        counts = first + np.searchsorted(fresh, positions)
+        rows = self.ledger.index.find(labels["key"], counts)
         # A label that is early waits until its event has been scored.
-        positions, early = due.positions.copy(), rows >= counts
-        positions[early] = fresh[rows[early] - first] + 1
+        early = rows >= counts
+        positions[early], counts[early] = fresh[rows[early] - first] + 1, rows[early] + 1
         order = np.flatnonzero(rows != NOWHERE)
         order = order[np.argsort(positions[order], kind="stable")]
-        labels = take(due.labels.items, order)
-        teaches, replaces = self.ledger.rule(rows[order], labels)
-        lessons = np.zeros(len(order), STEP)
-        lessons["act"], lessons["replaces"] = Act.LEARN, replaces
-        lessons["label"], lessons["loss"] = labels["value"], labels["loss"]
-        unmatched = take(due.labels, np.flatnonzero(rows == NOWHERE))
-        order = order[teaches]
-        return take(lessons, np.flatnonzero(teaches)), positions[order], rows[order], unmatched
+        ruling, counting = self.ledger.rule(
+            rows[order], take(labels, order), counts[order], self.state.reporters, self._labels
+        )
+        unmatched = take(due.labels, np.flatnonzero(rows[: size(due)] == NOWHERE))
+        return ruling, positions[order[counting]], unmatched
 
-    def _score(self, steps: Array, events: Events, past: list[Scored]) -> Scored:
-        """Run all the steps through the profiles, and then through the model."""
-        content, context = self._run_profiles(steps, events, past)
-        count = size(events)
-        facts = concat([context.facts, *(batch.context.facts for batch in past)])
-        predictions = concat([np.zeros(count, PREDICTION), *(batch.predictions for batch in past)])
-        self._run_model(steps, content, facts, predictions)
-        verdicts = decide(self._decisions, events.times, predictions[:count])
-        return Scored(events, context, predictions[:count], verdicts)
+    def _watch(self, first: int, steps: Array, examples: list[Scored]) -> None:
+        verdicts = concat([batch.verdicts for batch in examples])
+        moments = concat([batch.context.moments for batch in examples])
+        amounts = concat([batch.events.amounts() for batch in examples])
+        maturing = self.state.maturing
+        listen(maturing.heard, maturing.seen(), first, steps, verdicts, moments)
+        events, predictions = examples[0].events, examples[0].predictions
+        self.state.monitors.watch(first, steps, events, predictions, verdicts, amounts)
 
-    def _follow(self, steps: Array, served: Scored, past: list[Scored]) -> Scored:
-        """The same for events that have their scores: the model needs only the lessons."""
-        self._run_profiles(steps, served.events, past)
-        if len(places := np.flatnonzero(steps["act"] == Act.LEARN)):
-            lessons = take(steps, places)
-            taught = take(concat([served, *past]), lessons["example"])
-            lessons["example"] = np.arange(len(lessons))
-            self._run_model(
-                lessons, taught.events.content, taught.context.facts, taught.predictions
-            )
-            steps["alarm"][places] = lessons["alarm"]
-        return served
-
-    def _run_profiles(
-        self, steps: Array, events: Events, past: list[Scored]
-    ) -> tuple[Content, Context]:
-        content = concat([events.content, *(batch.events.content for batch in past)])
-        moments = concat([np.zeros(0), *(batch.context.moments for batch in past)])
-        return content, run_profiles(self.state.profiles, steps, content, moments)
-
-    def _run_model(self, steps: Array, content: Content, facts: Ragged, predictions: Array) -> None:
-        vectors = self._vectorise(content, facts)
-        run_model(self.state.model, steps, vectors, predictions)
-        self._novelty.watch(steps, vectors)
-        if self.watcher:
-            self.watcher(self.state.model, steps, vectors, predictions)
-
-    def _first_verdicts(self, receipts: Receipts, rows: Array, new: Array) -> Array:
+    def _first_answers(self, receipts: Receipts, rows: Array, new: Array) -> Answers:
         """A repeat gets the verdict that it got before. Other content under its id doesn't."""
-        known = np.flatnonzero(~new)
-        if not len(known):
-            return receipts.verdicts
-        distinct, places = np.unique(rows[known], return_inverse=True)
-        stored = take(self.ledger.receipts.take(distinct), places)
-        same = stored.contents == receipts.contents[known]
-        verdicts = receipts.verdicts.copy()
-        verdicts[known[same]] = stored.verdicts[same]
-        return verdicts
-
-
-def _scoring_steps(new: Array) -> Array:
-    steps = np.zeros(len(new), STEP)
-    steps["example"], steps["act"] = np.arange(len(new)), np.where(new, Act.SCORE, Act.RESCORE)
-    return steps
-
-
-def _merged(scoring: Array, lessons: Array, positions: Array) -> Array:
-    """Each lesson after as many scoring steps as its position says."""
-    turns = np.concatenate([2 * np.arange(len(scoring)) + 1, 2 * positions])
-    return take(concat([scoring, lessons]), np.argsort(turns, kind="stable"))
+        if len(known := np.flatnonzero(~new)):
+            distinct, places = np.unique(rows[known], return_inverse=True)
+            stored = self.ledger.receipts.take(distinct)
+            same = stored.contents[places] == receipts.contents[known]
+            chosen = np.arange(len(rows))
+            chosen[known[same]] = len(rows) + places[same]
+            receipts = take(concat([receipts, stored]), chosen)
+        return Answers(receipts.verdicts, receipts.reasons)
 
 
 def _content_hashes(events: Events) -> Array:

@@ -15,6 +15,7 @@ LAYERS = [
     ["records"],
     ["features", "learning", "feedback", "decisions"],
     ["monitoring"],
+    ["scoring"],
     ["stream"],
     ["engine"],
     ["state", "history", "dead_letters", "simulator"],

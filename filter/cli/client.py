@@ -53,7 +53,12 @@ def send(settings: Settings, file: Path, stream: str | None, delay: str) -> None
 @click.argument("id")
 @click.argument("value")
 @click.option("--stream", metavar="NAME", help="Needed if two streams have this id.")
-@click.option("--source", metavar="SOURCE", help="analyst (the default), chargeback or report.")
+@click.option(
+    "--source",
+    metavar="SOURCE",
+    default="analyst",
+    help="analyst (the default), chargeback or report.",
+)
 @click.option("--by", metavar="NAME", help="Who says so.")
 @click.option("--loss", type=float, help="The harm done: money, or a severity.")
 @with_settings("brokers")

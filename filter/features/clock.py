@@ -12,12 +12,21 @@ TOLERANCE = 30 * 86400.0
 CLOCK = struct(recent=("f8", (_RECENT,)), ordered=("f8", (_RECENT,)), dated="i8", now="f8")
 
 
+def stream_time(clock: Struct) -> float:
+    """The median of the last few times."""
+    dated = min(clock["dated"], _RECENT)
+    return float(clock["ordered"][(dated - 1) // 2] if dated else clock["now"])
+
+
+_stream_time = inner(stream_time)
+
+
 @inner
 def moment(clock: Struct, time: float) -> float:
     """When an event with this time is taken to happen. Undated events are a second apart."""
     if math.isnan(time):
         return float(clock.now if clock.dated else clock.now + 1)
-    median = clock.ordered[(min(clock.dated, _RECENT) - 1) // 2]
+    median = _stream_time(clock)
     return median if clock.dated and abs(time - median) > TOLERANCE else time
 
 

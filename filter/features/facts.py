@@ -35,6 +35,11 @@ class Fact(IntEnum):
 FACT = struct(field="u4", value="f4", kind="u1")
 
 
+def pair_field(first: int, second: int) -> int:
+    """What stands for two fields in a fact about both."""
+    return first ^ second >> 1
+
+
 @inner
 def add_fact(facts: Array, count: int, field: int, kind: int, value: float) -> int:
     """Returns the new count."""

@@ -19,6 +19,9 @@ CROSSED = 8
 PER_CELL, PER_FACT, PER_EVENT = 6, 8, 8 + CROSSED * (CROSSED + 3)
 
 
+BASE, CLOCK = -1, -2
+
+
 class Clock(IntEnum):
     HOUR = 1
     WEEKDAY = 2
@@ -29,6 +32,8 @@ class Sink(NamedTuple):
 
     features: Array
     mask: int
+    # Empty, or for each feature its cell's number, or its fact's after those, or one of these two.
+    origins: Array
 
 
 @inner
@@ -36,6 +41,13 @@ def add(sink: Sink, count: int, hashed: int, value: float) -> int:
     feature = sink.features[count]
     feature.index, feature.value = hashed & sink.mask, value
     return count + 1
+
+
+@inner
+def _trace(sink: Sink, start: int, stop: int, origin: int) -> None:
+    # `features` is the tail of an array as long as `origins`.
+    for place in range(start, stop if len(sink.origins) else 0):
+        sink.origins[place - len(sink.features)] = origin
 
 
 @inner
@@ -67,8 +79,10 @@ def add_binned(sink: Sink, count: int, key: int, position: float) -> int:
 @inner
 def field_features(content: Content, event: int, facts: Array, crossed: Array, sink: Sink) -> int:
     count = add(sink, 0, 0, 1.0)
-    categories = 0
-    for cell in row_of(content.cells, event):
+    _trace(sink, 0, count, BASE)
+    cells, categories = row_of(content.cells, event), 0
+    for number, cell in enumerate(cells):
+        start = count
         if cell.role == Role.CATEGORY or cell.role == Role.ENTITY:
             key = hash_bytes(cell.field, text_of(content, event, cell))
             count = add(sink, count, key, 1.0)
@@ -86,12 +100,14 @@ def field_features(content: Content, event: int, facts: Array, crossed: Array, s
                 count = add(sink, count, scramble(exact), 1.0)
                 count = _add_crosses(sink, count, exact, crossed[:categories])
                 count = _add_crosses(sink, count, combine(key, int(size)), crossed[:categories])
+        _trace(sink, start, count, number)
     time = content.times[event]
     if not math.isnan(time):
         count = add(sink, count, combine(scramble(Clock.HOUR.value), int(time // 3600 % 24)), 1.0)
         day = int(time // 86400 % 7)
         count = add(sink, count, combine(scramble(Clock.WEEKDAY.value), day), 1.0)
-    return _add_facts(sink, count, facts)
+        _trace(sink, count - 2, count, CLOCK)
+    return _add_facts(sink, count, facts, len(cells))
 
 
 @inner
@@ -102,40 +118,40 @@ def _add_crosses(sink: Sink, count: int, key: int, others: Array) -> int:
 
 
 @inner
-def _add_facts(sink: Sink, count: int, facts: Array) -> int:
-    """An entity's facts come in the order of their kinds, so later ones can qualify earlier."""
+def _add_facts(sink: Sink, count: int, facts: Array, cells: int) -> int:
+    """An entity's facts come in the order of their kinds, so earlier ones can qualify later."""
     ratio = run = 0
-    for fact in facts:
-        key = scramble(combine(scramble(fact.field), fact.kind))
+    for number, fact in enumerate(facts):
+        start, key = count, scramble(combine(scramble(fact.field), fact.kind))
+        binned, position = scramble(key), octaves(abs(fact.value) + 0.1)
         if fact.kind == Fact.MISSING or fact.kind == Fact.NEW or not fact.value:
             count = add(sink, count, key, 1.0)
-            continue
-        if fact.kind == Fact.DEVIATION:
+        elif fact.kind == Fact.DEVIATION:
             position = math.copysign(octaves(1 + abs(fact.value)), fact.value)
-            count = add_between(sink, count, scramble(key), position)
-            continue
-        key, position = scramble(key), octaves(fact.value + 0.1)
-        if fact.kind < Fact.AMOUNT_RATIO or fact.kind == Fact.PAIR_EVENTS:
-            count = add_between(sink, count, key, position)
-            ratio = 0
-            continue
-        count = add_binned(sink, count, key, position)
-        if fact.kind == Fact.AMOUNT_RATIO:
-            ratio = max(int(2 * position), 0)
-        elif fact.kind == Fact.BAD_RUN:
-            run = min(int(fact.value), 3)
-        elif fact.kind == Fact.RUN_AGE:
-            count = add_between(sink, count, scramble(combine(key, ~run)), 8 * position)
-        elif ratio:
-            # An unusual amount means more after other unusual amounts, or after known fraud.
-            count = add_between(sink, count, scramble(combine(key, ratio << 32)), position)
+            count = add_between(sink, count, binned, position)
+        elif fact.kind < Fact.AMOUNT_RATIO or fact.kind == Fact.PAIR_EVENTS:
+            count, ratio = add_between(sink, count, binned, position), 0
+        else:
+            count = add_binned(sink, count, binned, position)
+            if fact.kind == Fact.AMOUNT_RATIO:
+                ratio = max(int(2 * position), 0)
+            elif fact.kind == Fact.BAD_RUN:
+                run = min(int(fact.value), 3)
+            elif fact.kind == Fact.RUN_AGE:
+                count = add_between(sink, count, scramble(combine(binned, ~run)), 8 * position)
+            elif ratio:
+                # An unusual amount means more after other unusual amounts, or after known fraud.
+                count = add_between(sink, count, scramble(combine(binned, ratio << 32)), position)
+        _trace(sink, start, count, cells + number)
     return count
 
 
 @inner
-def deviation_features(facts: Array, sink: Sink) -> int:
-    count = 1
-    for fact in facts:
+def deviation_features(facts: Array, cells: int, sink: Sink) -> int:
+    count = add(sink, 0, 0, 1.0)
+    _trace(sink, 0, count, BASE)
+    for number, fact in enumerate(facts):
         if fact.kind == Fact.DEVIATION:
             count = add(sink, count, scramble(fact.field), min(max(fact.value, -8), 8))
-    return add(sink, 0, 0, 1.0) * count if count > 1 else 0
+            _trace(sink, count - 1, count, cells + number)
+    return count if count > 1 else 0

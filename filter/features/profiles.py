@@ -12,7 +12,7 @@ from filter.compiled import inner, kernel
 from filter.features import entities
 from filter.features.clock import CLOCK, moment, tick
 from filter.features.entities import ENTITY, PAIR, WAYS, bucket_of, buckets_of, find
-from filter.features.facts import FACT, Fact, add_fact
+from filter.features.facts import FACT, Fact, add_fact, pair_field
 from filter.features.norms import MAX_FIELDS, NORM, compare_with_norms, most_missed
 from filter.hashing import combine, hash_bytes, scramble
 from filter.records.events import Content, text_of
@@ -22,6 +22,7 @@ from filter.settings import ProfileSettings
 
 # An event's first few entities are paired with each other.
 _PAIRED = 5
+_pair_field = inner(pair_field)
 
 
 class Profiles(NamedTuple):
@@ -134,12 +135,14 @@ def _run(
         event = step.example
         if step.act == Act.LEARN:
             step.delay = max(clock.now - context.moments[event], 0)
+            # An assumption is too weak to end an entity's run of known fraud.
+            replaces = 0 if step.was_assumed else step.replaces
             for key in row_of(keys.entities, event):
                 bucket = profiles.entities[bucket_of(profiles.entities, key)]
                 way, known = find(bucket, key)
-                if known:
+                if known and not step.assumed:
                     when = context.moments[event]
-                    entities.note_label(bucket[way], when, step.label, step.replaces)
+                    entities.note_label(bucket[way], when, step.label, replaces)
             continue
         remember = step.act == Act.SCORE
         now = context.moments[event] = moment(clock, content.times[event])
@@ -204,7 +207,7 @@ def _visit_pairs(table: Array, cells: Array, keys: Array, visit: _Visit, count: 
             way, known = find(slots, key)
             pair = slots[way]
             events = pair.events if known else 0
-            field = first.field ^ second.field >> 1
+            field = _pair_field(first.field, second.field)
             count = add_fact(visit.facts, count, field, Fact.PAIR_EVENTS, events)
             if visit.remember:
                 pair.key, pair.last, pair.events = key, visit.now, events + 1

@@ -32,6 +32,9 @@ class Shape(IntEnum):
     MONEY = 8
 
 
+SHAPES = 1 + len(Shape)
+
+
 class Workspace(NamedTuple):
     """Room for one event's text."""
 
@@ -40,20 +43,25 @@ class Workspace(NamedTuple):
     tokens: Array
     seen: Array  # a bit for each feature index; all clear between views
     mask: int
+    # Empty, or for each feature the place in the text that it came from, or ~ its Shape, or −1.
+    origins: Array
 
     @classmethod
-    def for_text(cls, longest: int, seen: Array) -> "Workspace":
+    def for_text(cls, longest: int, seen: Array, origins: Array) -> "Workspace":
         codes, tokens = np.empty(longest, np.uint32), np.empty(longest, TOKEN)
-        return cls(characters(), codes, tokens, seen, 8 * len(seen) - 1)
+        return cls(characters(), codes, tokens, seen, 8 * len(seen) - 1, origins)
 
 
 @inner
-def add_distinct(work: Workspace, features: Array, count: int, hashed: int) -> int:
+def add_distinct(work: Workspace, features: Array, count: int, hashed: int, origin: int) -> int:
     """Append a feature unless it is there already. Returns the new count."""
     index = hashed & work.mask
     flags = work.seen[index >> 3]
     work.seen[index >> 3] = flags | 1 << (index & 7)
     features[count].index = index
+    if len(work.origins):
+        # `features` is the tail of an array as long as `origins`.
+        work.origins[count - len(features)] = origin
     return count + int(flags >> (index & 7) & 1 == 0)
 
 
@@ -70,9 +78,9 @@ def finish(work: Workspace, features: Array, norm: float) -> int:
 @inner
 def letter_features(work: Workspace, codes: Array, features: Array) -> int:
     """Character n-grams. Spaces are skipped, so adding or removing them changes nothing."""
-    count = add_distinct(work, features, 0, 0)
+    count = add_distinct(work, features, 0, 0, -1)
     window = length = 0
-    for code in codes:
+    for place, code in enumerate(codes):
         character = work.table[code]
         if character.kind == Kind.SPACE:
             continue
@@ -80,7 +88,7 @@ def letter_features(work: Workspace, codes: Array, features: Array) -> int:
         length += 1
         # One ideograph says as much as a few letters.
         gram = window & 0xFFFFFFFF if character.kind == Kind.IDEOGRAPH else window
-        count = add_distinct(work, features, count, scramble(scramble(gram)))
+        count = add_distinct(work, features, count, scramble(scramble(gram)), place)
     return _add_shape(work, features, count, Shape.LENGTH, int(2 * math.log2(1 + length)))
 
 
@@ -124,13 +132,13 @@ def run_together(tokens: Array) -> float:
 def word_features(
     work: Workspace, codes: Array, tokens: Array, disguises: int, features: Array
 ) -> int:
-    count = add_distinct(work, features, 0, 0)
+    count = add_distinct(work, features, 0, 0, -1)
     previous = 0
     for token in tokens:
-        count = _add_word(work, features, count, previous, token.folded)
+        count = _add_word(work, features, count, previous, token.folded, token.start)
         previous = token.folded
         if token.spelling != token.folded and token.kind != Kind.MARK:
-            count = add_distinct(work, features, count, token.spelling)
+            count = add_distinct(work, features, count, token.spelling, token.start)
     count = _add_shape(work, features, count, Shape.LENGTH, int(2 * math.log2(1 + len(codes))))
     for bit in range(_DISGUISES):
         if disguises >> bit & 1:
@@ -156,7 +164,7 @@ def header_features(work: Workspace, utf8: Array, features: Array, count: int) -
             continue
         if word != 1:
             word = scramble(combine(word, name))
-            count = _add_word(work, features, count, previous, word)
+            count = _add_word(work, features, count, previous, word, -1)
             name, previous, word = name or word, word, 1
         if code == _NEWLINE:
             name = 0
@@ -164,14 +172,16 @@ def header_features(work: Workspace, utf8: Array, features: Array, count: int) -
 
 
 @inner
-def _add_word(work: Workspace, features: Array, count: int, previous: int, word: int) -> int:
-    count = add_distinct(work, features, count, word)
-    return add_distinct(work, features, count, combine(previous >> 1, word))
+def _add_word(
+    work: Workspace, features: Array, count: int, previous: int, word: int, origin: int
+) -> int:
+    count = add_distinct(work, features, count, word, origin)
+    return add_distinct(work, features, count, combine(previous >> 1, word), origin)
 
 
 @inner
 def _add_shape(work: Workspace, features: Array, count: int, shape: Shape, detail: int) -> int:
-    return add_distinct(work, features, count, combine(scramble(shape.value), detail))
+    return add_distinct(work, features, count, combine(scramble(shape.value), detail), ~shape.value)
 
 
 @inner

@@ -25,6 +25,13 @@ class Vectoriser:
         self._seen = np.zeros(1 << bits - 3, np.uint8)
 
     def __call__(self, content: Content, facts: Ragged) -> Vectors:
+        return self._run(content, facts, False)[0]
+
+    def traced(self, content: Content, facts: Ragged) -> tuple[Vectors, Workspace]:
+        """The vectors, and a workspace whose `origins` say where each feature came from."""
+        return self._run(content, facts, True)
+
+    def _run(self, content: Content, facts: Ragged, trace: bool) -> tuple[Vectors, Workspace]:
         count = len(content.times)
         room = (
             _PER_BYTE * len(content.text.items)
@@ -35,9 +42,9 @@ class Vectoriser:
         features = Ragged(np.zeros(count * VIEWS + 1, np.int64), np.empty(room, FEATURE))
         vectors = Vectors(features, np.empty(count))
         longest = (content.text.lengths + content.cells.lengths).max(initial=0)
-        work = Workspace.for_text(longest, self._seen)
+        work = Workspace.for_text(longest, self._seen, np.empty(room * trace, np.int32))
         _vectorise(content, facts, work, np.empty(fields.CROSSED, np.int64), vectors)
-        return vectors
+        return vectors, work
 
 
 @kernel
@@ -46,8 +53,9 @@ def _vectorise(
 ) -> None:
     starts = vectors.features.starts
     for event in range(len(content.times)):
-        vectors.amounts[event] = amount_of(row_of(content.cells, event))
-        length, disguises = _plain_text(content, event, work)
+        cells = row_of(content.cells, event)
+        vectors.amounts[event] = amount_of(cells)
+        length, disguises = plain_text(content, event, work)
         codes = work.codes[:length]
         tokens = work.tokens[: text.tokenise(work, codes)]
         # Where spacing has run words together, the letters must speak for them.
@@ -55,11 +63,11 @@ def _vectorise(
         for view in range(VIEWS):
             row = event * VIEWS + view
             out, count = vectors.features.items[starts[row] :], 0
+            sink = Sink(out, work.mask, work.origins)
             if view == View.FIELDS:
-                sink = Sink(out, work.mask)
                 count = fields.field_features(content, event, row_of(facts, event), crossed, sink)
             elif view == View.DEVIATIONS:
-                count = fields.deviation_features(row_of(facts, event), Sink(out, work.mask))
+                count = fields.deviation_features(row_of(facts, event), len(cells), sink)
             elif view == View.HEADERS:
                 count = _header_features(content, event, work, out)
             elif not len(codes):
@@ -74,7 +82,7 @@ def _vectorise(
 
 
 @inner
-def _plain_text(content: Content, event: int, work: Workspace) -> tuple[int, int]:
+def plain_text(content: Content, event: int, work: Workspace) -> tuple[int, int]:
     """Put all the event's text in `work.codes`. Returns its length, and its disguises."""
     length = disguises = 0
     for cell in row_of(content.cells, event):
@@ -90,6 +98,6 @@ def _header_features(content: Content, event: int, work: Workspace, out: Array) 
     count = 0
     for cell in row_of(content.cells, event):
         if cell.role == Role.MAIL:
-            count = text.add_distinct(work, out, count, 0)
+            count = text.add_distinct(work, out, count, 0, -1)
             count = text.header_features(work, text_of(content, event, cell), out, count)
     return text.finish(work, out[:count], 1.0)

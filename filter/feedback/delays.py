@@ -9,6 +9,7 @@ import numpy as np
 from filter.batches import Array, concat, size, take
 from filter.compiled import kernel
 from filter.errors import UsageError
+from filter.feedback.maturing import Age
 from filter.records.labels import Labels
 from filter.settings import seconds
 
@@ -16,6 +17,9 @@ from filter.settings import seconds
 class Delay(NamedTuple):
     length: float
     in_events: bool  # else in seconds
+
+    def age(self) -> Age:
+        return Age(events=int(self.length) + 1) if self.in_events else Age(seconds=self.length)
 
     @classmethod
     def parse(cls, text: str) -> "Delay":

@@ -33,6 +33,19 @@ class EarlyLabels:
         self.count -= len(given_up)
         return _as_labels(given_up)
 
+    def expire(self, before: float) -> Labels:
+        """Give up the labels of ids whose first label was read before this time."""
+        given_up: list[_Held] = []
+        while self._by_key:
+            if (
+                np.frombuffer(next(iter(self._by_key.values()))[0][1], LABEL)[0]["read_at"]
+                >= before
+            ):
+                break
+            given_up += self._by_key.popitem(last=False)[1]
+        self.count -= len(given_up)
+        return _as_labels(given_up)
+
     def claim(self, stream: int, keys: Array) -> Labels:
         """Hand over the labels that wait for these events."""
         claimed: list[_Held] = []

@@ -19,26 +19,36 @@ class Index:
     def __init__(self, horizon: int, first: int = 0) -> None:
         self.horizon = horizon
         self.count = self._first = first
+        self.floor = first  # Rows before this one have expired, however few came after.
         self._entries = np.zeros(0, ENTRY)
         self._slots = np.zeros(1, np.int32)  # open addressing; an entry's place + 1
 
     @property
     def oldest(self) -> int:
-        return max(self.count - self.horizon, 0)
+        return max(self.count - self.horizon, self.floor)
 
     def admit(self, keys: Array) -> tuple[Array, Array]:
         """Give each unknown key the next row. Returns every key's row, and which were unknown."""
         self._make_room(len(keys))
         rows, new = np.empty(len(keys), np.int64), np.empty(len(keys), bool)
         used = self.count - self._first
-        self.count += _admit(self._slots, self._entries, used, self.horizon, keys, rows, new)
+        self.count += _admit(
+            self._slots,
+            self._entries,
+            used,
+            self.floor - self._first,
+            self.horizon,
+            keys,
+            rows,
+            new,
+        )
         return rows + self._first, new
 
     def find(self, keys: Array, counts: Array | None = None) -> Array:
         """Each key's first row that had not expired when there were `counts` rows, or NOWHERE."""
         counts = np.full(len(keys), self.count) if counts is None else counts
         places = np.empty(len(keys), np.int64)
-        oldest = counts - self.horizon - self._first
+        oldest = np.maximum(counts - self.horizon, self.floor) - self._first
         _find(self._slots, self._entries, np.ascontiguousarray(keys), oldest, places)
         return np.where(places == NOWHERE, NOWHERE, places + self._first)
 
@@ -74,11 +84,18 @@ def _probe(slots: Array, entries: Array, key: int, oldest: int) -> int:
 
 @kernel
 def _admit(
-    slots: Array, entries: Array, used: int, horizon: int, keys: Array, rows: Array, new: Array
+    slots: Array,
+    entries: Array,
+    used: int,
+    floor: int,
+    horizon: int,
+    keys: Array,
+    rows: Array,
+    new: Array,
 ) -> int:
     count = used
     for place, key in enumerate(keys):
-        slot = _probe(slots, entries, key, count - horizon)
+        slot = _probe(slots, entries, key, max(count - horizon, floor))
         new[place] = not slots[slot]
         if new[place]:
             entries[count].key, entries[count].label = key, NOWHERE

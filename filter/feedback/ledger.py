@@ -7,8 +7,12 @@ import numpy as np
 
 from filter.batches import Array, Batch, take
 from filter.feedback.index import NOWHERE, Index
+from filter.feedback.reporters import Reporters
 from filter.feedback.shelf import Shelf
-from filter.records.labels import UNKNOWN
+from filter.records.labels import ASSUMED, ESTABLISHED, LABEL, REPORTED
+from filter.records.steps import TAUGHT
+from filter.records.verdicts import Reasons
+from filter.settings import LabelSettings
 
 
 class Receipts(NamedTuple):
@@ -16,14 +20,28 @@ class Receipts(NamedTuple):
 
     keys: Array
     contents: Array  # a hash of the event's fields
+    moments: Array
     verdicts: Array
+    reasons: Reasons
 
 
-class Rulings(NamedTuple):
+class Ruling(NamedTuple):
+    """Labels that count, and what each one changes."""
+
+    rows: Array
+    labels: Array
+    teaches: Array  # not if it repeats the label before it
+    replaces: Array  # that label, or UNKNOWN
+    was_assumed: Array
+    taught: Array  # by the row's label before this batch
+
+
+class _Filed(NamedTuple):
     """Labels that counted when they came, in that order."""
 
     rows: Array
     labels: Array
+    taught: Array
 
 
 class Extent(NamedTuple):
@@ -44,33 +62,60 @@ class Ledger(Generic[Batch]):
         self.index = Index(horizon)
         self.bodies = Shelf(database, f"{stream}/bodies", body, memory=64 << 20)
         self.receipts = Shelf(database, f"{stream}/receipts", Receipts, memory=16 << 20)
-        self._rulings = Shelf(database, f"{stream}/rulings", Rulings, memory=16 << 20)
+        self._rulings = Shelf(database, f"{stream}/rulings", _Filed, memory=16 << 20)
 
-    def rule(self, rows: Array, labels: Array) -> tuple[Array, Array]:
-        """Take in labels for these rows, in order.
+    def rule(
+        self,
+        rows: Array,
+        labels: Array,
+        counts: Array,
+        reporters: Reporters,
+        settings: LabelSettings,
+    ) -> tuple[Ruling, Array]:
+        """Judge labels for these rows, which come in order after `counts` events each.
 
-        Of a row's labels, the greatest by rank, time and origin counts. Returns which labels change
-        what their event is held to be, and what it was held to be before.
+        Of a row's labels, the greatest by rank, time and origin counts. Returns the ruling on those
+        that count, and which they are.
         """
-        standing = self.index.labels(rows)
-        counts, replaces = np.ones(len(rows), bool), np.full(len(rows), UNKNOWN, np.int8)
-        # Nearly every label is its event's first, and needs no comparing.
-        contested = standing != NOWHERE
+        count, standing = len(rows), self.index.labels(rows)
+        counting = np.ones(count, bool)
+        flags = (np.ones(count, bool), np.zeros(count, np.int8), np.zeros(count, bool))
+        ruling = Ruling(rows, labels, *flags, np.zeros(count, TAUGHT))
+        # Nearly every label is its event's first and names nobody, and so needs no judging.
+        contested = (standing != NOWHERE) | (labels["by"] != 0)
         if np.any(rows[1:] <= rows[:-1]):
             _, which, repeats = np.unique(rows, return_inverse=True, return_counts=True)
             contested |= repeats[which] > 1
-        best = self._standing(standing[contested & (standing != NOWHERE)])
+        stored = self._standing(standing[standing != NOWHERE])
+        best = {row: label for row, (label, _) in stored.items()}
         for place in np.flatnonzero(contested).tolist():
             row, label = int(rows[place]), labels[place]
-            if row in best:
-                counts[place] = _precedence(label) > _precedence(best[row])
-                replaces[place] = best[row]["value"]
-            if counts[place]:
-                best[row] = label
-        kept = take(Rulings(rows, labels), np.flatnonzero(counts))
-        self.index.set_labels(kept.rows, self._rulings.count + np.arange(len(kept.rows)))
-        self._rulings.append(kept)
-        return counts & (labels["value"] != replaces), replaces
+            old = best.get(row)
+            counting[place] = old is None or _precedence(label) > _precedence(old)
+            if counting[place] and label["rank"] == REPORTED and label["by"]:
+                label["weight"] = reporters.weigh(label, int(counts[place]), settings)
+                counting[place] = label["weight"] > 0
+            if not counting[place]:
+                continue
+            best[row] = label
+            if old is None:
+                continue
+            agrees, assumed = label["value"] == old["value"], old["rank"] == ASSUMED
+            if old["rank"] == REPORTED and label["rank"] == ESTABLISHED:
+                reporters.note_ruling(int(old["by"]), bool(agrees))
+            ruling.teaches[place], ruling.replaces[place] = assumed or not agrees, old["value"]
+            ruling.was_assumed[place] = assumed
+            if row in stored:
+                ruling.taught[place] = stored[row][1]
+        places = np.flatnonzero(counting)
+        return (ruling if len(places) == count else take(ruling, places)), places
+
+    def add(self, bodies: Batch, receipts: Receipts, ruling: Ruling, taught: Array) -> None:
+        """File the events that the index has admitted, and the labels that counted."""
+        self.bodies.append(bodies)
+        self.receipts.append(receipts)
+        self.index.set_labels(ruling.rows, self._rulings.count + np.arange(len(ruling.rows)))
+        self._rulings.append(_Filed(ruling.rows, ruling.labels, taught))
 
     def extent(self) -> Extent:
         index = self.index
@@ -100,11 +145,18 @@ class Ledger(Generic[Batch]):
             live = np.flatnonzero(rulings.rows >= extent.oldest_event)
             self.index.set_labels(rulings.rows[live], first + live)
 
-    def _standing(self, rulings: Array) -> dict[int, np.void]:
+    def labels_of(self, rulings: Array) -> Array:
+        """The labels of these rulings, in the order that they came."""
+        return self._rulings.take(np.unique(rulings)).labels if len(rulings) else np.zeros(0, LABEL)
+
+    def _standing(self, rulings: Array) -> dict[int, tuple[np.void, np.void]]:
+        """By row, the label of each of these rulings and what it taught."""
         if not len(rulings):
             return {}
         found = self._rulings.take(np.unique(rulings))
-        return dict(zip(found.rows.tolist(), found.labels, strict=True))
+        return dict(
+            zip(found.rows.tolist(), zip(found.labels, found.taught, strict=True), strict=True)
+        )
 
 
 def _precedence(label: np.void) -> tuple[int, float, int]:

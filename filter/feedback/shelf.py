@@ -43,6 +43,7 @@ class Shelf(Generic[Batch]):
         self._bounds = [0]  # each recent batch's first row, then the count of rows
         self._sizes: deque[int] = deque()
         self._held = 0
+        self._unpacked: tuple[int, Batch] | None = None  # the last blob that was read
 
     @property
     def count(self) -> int:
@@ -100,7 +101,7 @@ class Shelf(Generic[Batch]):
     def rewind(self, count: int) -> None:
         """Go back to the flush after which there were `count` rows."""
         self._leave(0)
-        self._bounds = [count]
+        self._bounds, self._unpacked = [count], None
         self._database.execute(
             "DELETE FROM blobs WHERE shelf = ? AND stop > ?", (self._name, count)
         )
@@ -118,10 +119,13 @@ class Shelf(Generic[Batch]):
         if row >= self._bounds[0]:
             place = bisect_right(self._bounds, row) - 1
             return self._bounds[place], self._recent[place]
+        if self._unpacked and 0 <= row - self._unpacked[0] < size(self._unpacked[1]):
+            return self._unpacked
         found = self._database.execute(
             "SELECT first, data FROM blobs WHERE shelf = ? AND stop > ? ORDER BY stop LIMIT 1",
             (self._name, row),
         ).fetchone()
         if found is None or found[0] > row:
             raise DamagedError(f"row {row} of {self._name} is missing")
-        return found[0], unpack(found[1], self._kind)
+        self._unpacked = found[0], unpack(found[1], self._kind)
+        return self._unpacked

@@ -137,8 +137,11 @@ def served_margin(learner: Learners, features: Array) -> float:
 @inner
 def learn(
     learner: Learners, features: Array, label: float, importance: float, haste: float
-) -> float:
-    """Learn from one example, with steps `haste` times the usual. Returns its margin before."""
+) -> tuple[float, float]:
+    """Learn from one example, with steps `haste` times the usual.
+
+    Returns its margin before, and the slope that it was learned with.
+    """
     state, before = learner.state[0], margin(learner, features)
     pull = importance * slope(state.loss, before, label)
     if state.step == Step.ADAPTIVE and state.loss != Loss.LOGISTIC and pull:
@@ -149,7 +152,28 @@ def learn(
     else:
         gather(learner, features, pull)
         finish_example(learner, haste)
-    return before
+    return before, pull
+
+
+@routine
+def unlearn(learner: Learners, features: Array, pull: float) -> None:
+    """Take back an example that was learned with this slope, at today's step sizes."""
+    state = learner.state[0]
+    if state.batch > 1:
+        return gather(learner, features, -pull)
+    if state.step > Step.ADAGRAD:
+        return descend(learner, features, -pull, 1.0)
+    # It adds nothing to the squares, or the way back would be shorter than the way there.
+    pace = _pace(state, 1.0)
+    limit = np.float32(min(state.radius, _MAX_WEIGHT) / state.scale)
+    for feature in features:
+        weight, gradient = learner.weights[feature.index], np.float32(pull) * feature.value
+        squares = max(weight.squares, pace.inflation * gradient * gradient)
+        # A step grows with the weight that it starts from, so that one is estimated first.
+        start = weight.value + gradient * _stride(pace, weight.value, squares)
+        moved = weight.value + gradient * _stride(pace, start, squares)
+        _move(learner, feature.index, min(max(moved, -limit), limit))
+    return None
 
 
 @routine

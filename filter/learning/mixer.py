@@ -48,7 +48,8 @@ def mix(mixer: Struct, margins: Array) -> float:
 
 
 @routine
-def learn_mix(mixer: Struct, margins: Array, label: int) -> None:
+def learn_mix(mixer: Struct, margins: Array, label: int, weight: float) -> None:
+    """A negative weight takes a label back."""
     chance = sigmoid(mix(mixer, margins))
     error = (label > 0) - chance
     gain, covariance, variance = mixer.gain, mixer.covariance, 0.0
@@ -60,9 +61,10 @@ def learn_mix(mixer: Struct, margins: Array, label: int) -> None:
         variance += total * (margins[row] if row < VIEWS else 1.0)
     # A confident miss has next to no curvature, and would take a step without limit.
     curvature = max(chance * (1 - chance), 0.25 * error * error)
-    shrink = 1 / (1 + curvature * variance)
+    shrink = 1 / (1 + abs(weight) * curvature * variance)
+    curvature *= max(weight, 0)
     for row in range(_INPUTS):
-        mixer.weights[row] += error * shrink * gain[row]
+        mixer.weights[row] += weight * error * shrink * gain[row]
         for column in range(_INPUTS):
             covariance[row, column] -= curvature * shrink * (gain[row] * gain[column])
         if covariance[row, row] < mixer.first_variance[row]:

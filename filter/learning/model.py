@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filter.batches import Array, Struct, struct
-from filter.compiled import inner, kernel
+from filter.batches import Array, Ragged, Struct, row_of, struct
+from filter.compiled import inner, kernel, routine
 from filter.learning.change import DETECTOR, haste, watch_loss
-from filter.learning.descent import Learners, Tuning, learn, learner_at, served_margin
+from filter.learning.descent import Learners, Tuning, learn, learner_at, served_margin, unlearn
 from filter.learning.losses import Loss, loss_of, sigmoid
 from filter.learning.mixer import learn_mix, mix, new_mixer
 from filter.learning.passages import LENGTHS, excess, note_good_text, worst_passage
@@ -29,6 +29,7 @@ PREDICTION = struct(
     correction="f4",  # the ranker's, before trust
     at_head="?",
     warm="?",
+    knows_good="?",
 )
 # Labels of each class that it takes for a model to be warm.
 WARM_UP = 20
@@ -60,6 +61,7 @@ class Model(NamedTuple):
     detector: Array
     ranker: Ranker
     learned: Array  # how many good and bad labels
+    assumed: Array  # how many of those were assumed
     margins: Array  # of the event in hand
 
     @classmethod
@@ -76,8 +78,12 @@ class Model(NamedTuple):
             detector,
             Ranker.untrained(settings.ranker),
             np.zeros(2, np.int64),
+            np.zeros(1, np.int64),
             np.zeros(VIEWS, np.float32),
         )
+
+    def is_warm(self) -> bool:
+        return bool(self.learned.min() >= WARM_UP)
 
     def with_room(self, labels: int) -> "Model":
         """A model that can learn so many more labels."""
@@ -95,14 +101,41 @@ class Model(NamedTuple):
         return digest.hexdigest()[:16]
 
 
+class Record(NamedTuple):
+    """What the model writes down for each example."""
+
+    predictions: Array
+    taught: Array
+    contributions: Ragged  # to the log odds, by each feature of the first few examples
+
+    @classmethod
+    def of(cls, vectors: Vectors, predictions: Array, taught: Array, explained: int) -> "Record":
+        starts = vectors.features.starts[: explained * VIEWS + 1]
+        return cls(predictions, taught, Ragged(starts, np.empty(starts[-1], np.float32)))
+
+
 @kernel
-def run_model(model: Model, steps: Array, vectors: Vectors, predictions: Array) -> None:
+def run_model(model: Model, steps: Array, vectors: Vectors, record: Record) -> None:
     """Score and learn in the steps' order. Scoring writes a prediction, and learning reads one."""
     for step in steps:
+        event = step.example
         if step.act == Act.LEARN:
-            _learn(model, vectors, step, predictions[step.example])
+            if step.replaces:
+                _take_back(model, vectors, step, record.predictions[event], record.taught[event])
+            _learn(model, vectors, step, record.predictions[event], record.taught[event])
         else:
-            _predict(model, vectors, step.example, predictions[step.example])
+            _predict(model, vectors, event, record.predictions[event])
+            if event * VIEWS + 1 < len(record.contributions.starts):
+                _note_contributions(model, vectors, event, record.contributions)
+
+
+@routine
+def _note_contributions(model: Model, vectors: Vectors, event: int, contributions: Ragged) -> None:
+    for view in range(VIEWS):
+        weights, own = model.learners.weights[view], row_of(contributions, event * VIEWS + view)
+        factor = np.float32(model.mixer[0].weights[view] * model.learners.state[view, 0].scale)
+        for place, feature in enumerate(view_of(vectors, event, view)):
+            own[place] = factor * weights[feature.index].value * feature.value
 
 
 @inner
@@ -119,32 +152,45 @@ def _predict(model: Model, vectors: Vectors, event: int, prediction: Struct) -> 
             margins[view] = max(margins[view], payload / _odds_per_margin(model))
     prediction.score = sigmoid(mix(model.mixer[0], margins))
     prediction.version, prediction.warm = _version(model), _rarer(model) >= WARM_UP
+    prediction.knows_good = model.learned[0] >= min(max(model.learned[1], 1), WARM_UP)
     prioritise(model.ranker, vectors, event, prediction)
 
 
+@routine
+def _take_back(
+    model: Model, vectors: Vectors, step: Struct, served: Struct, taught: Struct
+) -> None:
+    for view in range(VIEWS):
+        features = view_of(vectors, step.example, view)
+        unlearn(learner_at(model.learners, view), features, taught.pulls[view])
+    if served.version * _STALE >= _version(model):
+        learn_mix(model.mixer[0], served.margins, step.replaces, -taught.weight)
+    step.undone = taught.weight
+
+
 @inner
-def _learn(model: Model, vectors: Vectors, step: Struct, served: Struct) -> None:
+def _learn(model: Model, vectors: Vectors, step: Struct, served: Struct, taught: Struct) -> None:
     detector, bad = model.detector[0], int(step.label == BAD)
     served_odds = math.log(served.score / (1 - served.score))
     served_loss = loss_of(Loss.LOGISTIC.value, served_odds, step.label)
     step.alarm = watch_loss(detector, served_loss, served.version, _version(model))
     model.learned[bad] += 1
+    model.assumed[0] += step.assumed
 
-    importance = 1.0
+    importance = taught.weight = step.weight
     if _odds_per_margin(model) != 1 and model.learned[bad] == _rarer(model):
         # These losses have no use for odds, and would leave all of a rare class at the margin −1.
-        importance = math.sqrt(_version(model) / _rarer(model) - 1 or 1.0)
+        importance *= math.sqrt(_version(model) / _rarer(model) - 1 or 1.0)
     for view in range(VIEWS):
-        # At today's weights: the served margin is stale, and steps from it overshoot.
         learner, features = learner_at(model.learners, view), view_of(vectors, step.example, view)
-        model.margins[view] = (
-            learn(learner, features, step.label, importance, haste(detector))
-            if len(features)
-            else 0
-        )
+        model.margins[view] = taught.pulls[view] = 0
+        if len(features):
+            # At today's weights: the served margin is stale, and steps from it overshoot.
+            before, pull = learn(learner, features, step.label, importance, haste(detector))
+            model.margins[view], taught.pulls[view] = before, pull
     step.hindsight = mix(model.mixer[0], model.margins)
     if served.version * _STALE >= _version(model):
-        learn_mix(model.mixer[0], served.margins, step.label)
+        learn_mix(model.mixer[0], served.margins, step.label, step.weight)
     if not bad:
         words = view_of(vectors, step.example, View.WORDS.value)
         note_good_text(model.handicaps, words, served.passage * _odds_per_margin(model))

@@ -14,6 +14,15 @@ _OF_STREAMS = {
     "model_events_total": ("Distinct events journaled", "events"),
     "model_labels_total": ("Labels learned", "labels"),
     "ledger_events": ("Events that a label can still find", "joinable"),
+    "warming_up": ("1 until the model has learned enough to block", "warming_up"),
+    "assuming_good": ("1 while unreported events are learned as good", "feedback.assuming"),
+    "feedback_stalled": ("1 while labels are overdue", "feedback.stalled"),
+    "maturity_seconds": ("The age at which silence counts as good", "feedback.maturity"),
+    "assumed_labels_total": ("Good labels learned from silence", "feedback.assumed"),
+    "refused_reports_total": ("Reports over their reporter's cap", "feedback.refused_reports"),
+    "audited_recall": ("From audits, with its 95% interval", "audits.recall.{bound}"),
+    "audited_missed_harm": ("Money in bad events that were allowed", "audits.missed_harm.{bound}"),
+    "audited_false_block_ratio": ("Good events blocked", "audits.false_block_rate.{bound}"),
     "auc": ("Area under the ROC curve, on recent labels", "quality.auc"),
     "average_precision": ("On recent labels", "quality.average_precision"),
     "precision": ("Of this action or a stronger one", "quality.thresholds.{action}.precision"),
@@ -38,6 +47,7 @@ _OF_STREAMS = {
 }
 _OF_WORKER = {
     "early_labels": ("Labels that wait for their event", "early_labels"),
+    "rules_broken": ("1 while the rules file can't be read", "rules_broken"),
     "journal_offset": ("The next journal record to apply", "journal_offset"),
 }
 
@@ -80,7 +90,7 @@ def _values(
     if node is None:
         return
     if not path:
-        yield labels, node
+        yield labels, float(node)
     elif path[0].startswith("{"):
         for key, inner in node.items():
             yield from _values(inner, path[1:], labels | {path[0].strip("{}"): key})

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import field
 
 from filter.batches import Array
+from filter.monitoring.audits import Audits, count_audits
 from filter.monitoring.campaigns import Campaigns
 from filter.monitoring.drift import Drift
 from filter.monitoring.quality import Quality, tally
@@ -32,6 +33,7 @@ class Alarm(msgspec.Struct):
 class Monitors(msgspec.Struct):
     drift: Drift = field(default_factory=Drift.empty)
     campaigns: Campaigns = field(default_factory=Campaigns.empty)
+    audits: Audits = field(default_factory=Audits.empty)
     quality: Quality = field(default_factory=Quality.empty)
     # `quality` as it stood when each of the last two spans began.
     marks: list[Quality] = field(default_factory=lambda: [Quality.empty(), Quality.empty()])
@@ -39,10 +41,17 @@ class Monitors(msgspec.Struct):
     alarm_counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(get_args(Sign), 0))
 
     def watch(
-        self, seen: int, steps: Array, events: Events, predictions: Array, verdicts: Array
+        self,
+        seen: int,
+        steps: Array,
+        events: Events,
+        predictions: Array,
+        verdicts: Array,
+        amounts: Array,
     ) -> None:
         """Take in steps that the model has run. The stream had `seen` events before them."""
         tally(self.quality, steps, verdicts)
+        count_audits(self.audits, steps, verdicts, amounts)
         good, bad = (self.quality.by_action - self.marks[1].by_action).sum(axis=1)
         if good + bad >= (_SPAN_LABELS if bad >= _SPAN_BAD else _LONGEST_SPAN):
             self.marks = [self.marks[1], self.quality.copy()]

@@ -19,7 +19,7 @@ _DELAY_OCTAVES, _BINS_PER_OCTAVE = 32, 16
 
 
 class Quality(NamedTuple):
-    """Counts of labelled events: a row for good ones and a row for bad."""
+    """Weights of labelled events: a row for good ones and a row for bad."""
 
     by_score: Array
     by_action: Array
@@ -28,7 +28,7 @@ class Quality(NamedTuple):
     @classmethod
     def empty(cls) -> "Quality":
         widths = (_BINS, len(Action), _DELAY_OCTAVES * _BINS_PER_OCTAVE)
-        return cls(*(np.zeros((2, width), np.int64) for width in widths))
+        return cls(*(np.zeros((2, width)) for width in widths))
 
     def copy(self) -> "Quality":
         return Quality(*(counts.copy() for counts in self))
@@ -40,7 +40,7 @@ class Quality(NamedTuple):
         """None stands for a figure that these labels can't give."""
         alerts = (Action.REVIEW, Action.BLOCK)
         return {
-            "bad": int(self.by_action[1].sum()),
+            "bad": round(self.by_action[1].sum()),
             "auc": self.auc(),
             "average_precision": self.average_precision(),
             "calibration": self.calibration(),
@@ -60,7 +60,7 @@ class Quality(NamedTuple):
 
     def average_precision(self) -> float | None:
         good, bad = self.by_score[:, ::-1]
-        precisions = np.cumsum(bad) / np.maximum(np.cumsum(good + bad), 1)
+        precisions = np.cumsum(bad) / np.maximum(np.cumsum(good + bad), 1e-9)
         return _ratio((bad * precisions).sum(), bad.sum())
 
     def calibration(self) -> float | None:
@@ -93,9 +93,11 @@ def tally(quality: Quality, steps: Array, verdicts: Array) -> None:
         verdict = verdicts[step.example]
         log_odds = math.log(verdict.score / (1 - verdict.score))
         place = min(max(int((log_odds + _REACH) * _BINS_PER_UNIT), 0), _BINS - 1)
-        for label, change in ((step.label, 1), (step.replaces, -1)):
+        for label, change in ((step.label, step.weight), (step.replaces, -step.undone)):
             if label:
                 quality.by_score[int(label == BAD), place] += change
                 quality.by_action[int(label == BAD), verdict.action] += change
+        if step.assumed:
+            continue
         delays = quality.by_delay[int(step.label == BAD)]
         delays[min(int(_BINS_PER_OCTAVE * math.log2(1 + step.delay)), len(delays) - 1)] += 1

@@ -72,7 +72,7 @@ def progressive_margins(learners: Learners, rows: Ragged, labels: Array) -> Arra
 @kernel
 def _learn_each(learners: Learners, rows: Ragged, labels: Array, margins: Array) -> None:
     for row, label in enumerate(labels):
-        margins[row] = learn(learner_at(learners, 0), row_of(rows, row), label, 1.0, 1.0)
+        margins[row] = learn(learner_at(learners, 0), row_of(rows, row), label, 1.0, 1.0)[0]
 
 
 @kernel

@@ -15,7 +15,7 @@ from filter.learning.ranker import WIDTH, Ranker, take_features, take_point
 from filter.monitoring.pair_regret import Points, measure_pair_regret
 from filter.monitoring.regret import measure_regret
 from filter.records.steps import Act
-from filter.records.vectors import FEATURE, VIEWS, Vectors
+from filter.records.vectors import FEATURE, VIEWS, Vectors, view_rows
 
 Figures = dict[str, Any]
 
@@ -41,9 +41,7 @@ class Window:
         if not len(steps):
             return
         served = take(predictions, steps["example"])
-        views = take(
-            vectors.features, (steps["example"][:, None] * VIEWS + np.arange(VIEWS)).ravel()
-        )
+        views = take(vectors.features, view_rows(steps["example"]))
         offsets = np.arange(VIEWS, dtype=np.uint32) * model.learners.weights.shape[1]
         views.items["index"] += np.repeat(np.tile(offsets, len(steps)), views.lengths)
         rows = Ragged(views.starts[::VIEWS].copy(), views.items)

@@ -3,16 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from filter.batches import Array, Ragged, Struct, row_of, struct
 from filter.compiled import accessor
+from filter.records.roles import Role
 
 # One value of one field: a number, or a span of the event's text.
 CELL = struct(number="f8", field="u4", start="u4", stop="u4", role="u1")
 
 
 class Events(NamedTuple):
-    """Each event lists the cells it has, ordered by name, so events needn't share a schema."""
+    """Each event lists the cells it has, by name with the amount last. No schema is shared."""
 
     ids: Ragged
     times: Array  # seconds from 1970, or NaN
@@ -25,6 +27,18 @@ class Events(NamedTuple):
         no_rows = np.zeros(0, np.int64)
         no_text = Ragged.with_lengths(no_rows, np.uint8)
         return cls(no_text, np.zeros(0), Ragged.with_lengths(no_rows, CELL), no_text, {})
+
+    def strings(self) -> pa.Array:
+        """Each cell's text, which is empty for a number."""
+        ends = np.cumsum(self.cells.items["stop"] - self.cells.items["start"], dtype=np.int64)
+        return Ragged(np.concatenate([[0], ends]), self.text.items).to_strings()
+
+    def amounts(self) -> Array:
+        """NaN where an event has none."""
+        amounts, filled = np.full(len(self.times), np.nan), np.flatnonzero(self.cells.lengths)
+        last = self.cells.items.take(self.cells.starts[filled + 1] - 1)
+        amounts[filled] = np.where(last["role"] == Role.AMOUNT, last["number"], np.nan)
+        return amounts
 
     @property
     def content(self) -> "Content":

@@ -18,7 +18,8 @@ SPELLINGS = {
 }
 EXPECTED = "a label (bad: spam, fraud, 1, true, yes; good: ham, legit, 0, -1, false, no)"
 # Of an event's labels, the one of highest rank counts.
-RANKS = {"analyst": 2, "chargeback": 2, "report": 1}
+ASSUMED, REPORTED, ESTABLISHED = range(3)
+RANKS = {"analyst": ESTABLISHED, "chargeback": ESTABLISHED, "report": REPORTED}
 ANY_STREAM = 0
 
 LABEL = struct(
@@ -26,9 +27,13 @@ LABEL = struct(
     time="f8",
     origin="i8",  # where it was read; settles a tie in rank and time
     loss="f8",  # or NaN
+    read_at="f8",  # by the clock of the worker that read it
+    by="i8",  # the hash of who said so, or 0
+    weight="f4",
     stream="u4",  # the name's hash, or ANY_STREAM
     rank="u1",
     value="i1",
+    by_analyst="?",  # if the label says so
 )
 
 
@@ -40,7 +45,8 @@ class Labels(NamedTuple):
     def of(cls, ids: Ragged, value: Array, loss: Array, time: Array) -> "Labels":
         """An analyst's labels, for whichever stream knows the ids."""
         items = np.zeros(ids.size, LABEL)
-        items["key"], items["rank"] = hash_rows(ids), RANKS["analyst"]
+        items["key"], items["rank"] = hash_rows(ids), ESTABLISHED
+        items["weight"] = 1
         items["value"], items["loss"], items["time"] = value, loss, time
         return cls(ids, items)
 
@@ -92,7 +98,13 @@ def decode_labels(rows: Rows, streams: Collection[str]) -> Labels:
         losses(rows, named("loss")),
         values.dense(rows, read("time", lambda column: values.as_times(rows, column)), np.nan),
     )
-    labels.items["rank"] = choice("source", RANKS, RANKS["analyst"])
+    for column in read("by", lambda column: values.as_text(rows, column)):
+        labels.items["by"][column.rows] = hash_rows(Ragged.from_strings(column.values))
+    # A named person is a reporter unless the label says more. A feed of labels names nobody.
+    sources = choice("source", {name: number for number, name in enumerate(RANKS)}, -1)
+    usual = np.where(labels.items["by"], REPORTED, ESTABLISHED)
+    labels.items["rank"] = np.where(sources < 0, usual, np.array(list(RANKS.values()))[sources])
+    labels.items["by_analyst"] = sources == list(RANKS).index("analyst")
     hashes = {name.lower(): hash_name(name) for name in streams}
     labels.items["stream"] = choice("stream", hashes, ANY_STREAM)
     return labels

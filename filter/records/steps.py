@@ -6,7 +6,11 @@ where batches begin and end.
 
 from enum import IntEnum
 
-from filter.batches import struct
+import numpy as np
+
+from filter.batches import Array, concat, struct, take
+from filter.records.labels import ASSUMED
+from filter.records.vectors import VIEWS
 
 
 class Act(IntEnum):
@@ -15,13 +19,41 @@ class Act(IntEnum):
     LEARN = 2
 
 
+# All but `example` and `act` are for LEARN.
 STEP = struct(
     example="i8",  # the event's row in the batch
-    loss="f8",  # for LEARN: the harm done, or NaN
-    delay="f8",  # for LEARN, from the profiles: how old the event is on the stream's clock
-    hindsight="f8",  # for LEARN, from the model: its log odds just before it learns
+    loss="f8",  # the harm done, or NaN
+    delay="f8",  # from the profiles: how old the event is on the stream's clock
+    hindsight="f8",  # from the model: its log odds just before it learns
+    weight="f4",
+    undone="f4",  # from the model: the weight of the label that this one corrects
     act="u1",
-    alarm="?",  # for LEARN, from the model: whether this label showed that the loss has risen
-    label="i1",  # for LEARN
-    replaces="i1",  # for LEARN: the label that this one corrects, or UNKNOWN
+    label="i1",
+    assumed="?",
+    replaces="i1",  # the label that this one corrects, or UNKNOWN
+    was_assumed="?",
+    alarm="?",  # from the model: whether this label showed that the loss has risen
 )
+# What an event's label did to the model, so that a correction can take it back.
+TAUGHT = struct(weight="f4", pulls=("f4", (VIEWS,)))
+
+
+def scoring_steps(new: Array) -> Array:
+    steps = np.zeros(len(new), STEP)
+    steps["example"], steps["act"] = np.arange(len(new)), np.where(new, Act.SCORE, Act.RESCORE)
+    return steps
+
+
+def lesson_steps(examples: Array, labels: Array, replaces: Array, was_assumed: Array) -> Array:
+    steps = np.zeros(len(examples), STEP)
+    steps["example"], steps["act"], steps["label"] = examples, Act.LEARN, labels["value"]
+    steps["loss"], steps["weight"] = labels["loss"], labels["weight"]
+    steps["assumed"] = labels["rank"] == ASSUMED
+    steps["replaces"], steps["was_assumed"] = replaces, was_assumed
+    return steps
+
+
+def merged(scoring: Array, lessons: Array, positions: Array) -> Array:
+    """Each lesson after as many scoring steps as its position says."""
+    turns = np.concatenate([2 * np.arange(len(scoring)) + 1, 2 * positions])
+    return take(concat([scoring, lessons]), np.argsort(turns, kind="stable"))

@@ -3,6 +3,8 @@
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from filter.batches import Array, Ragged, row_of, struct
 from filter.compiled import accessor
 
@@ -24,6 +26,11 @@ FEATURE = struct(index="u4", value="f4")
 class Vectors(NamedTuple):
     features: Ragged  # one row for each view of each event
     amounts: Array  # the money at stake, or NaN
+
+
+def view_rows(events: Array) -> Array:
+    """The rows of `Vectors.features` that belong to these events."""
+    return np.ravel(events[:, None] * VIEWS + np.arange(VIEWS))
 
 
 @accessor

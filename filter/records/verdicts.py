@@ -1,6 +1,7 @@
 """Verdicts: what the filter answers for each event."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,9 +22,13 @@ VERDICT = struct(
     time="f8",
     score="f8",
     priority="f8",
+    audit="f8",  # if it was drawn for an audit, its chance of that; else 0
     model="i8",  # how many labels the model had learned
     action="u1",
+    intended="u1",  # the action, were it not for shadow mode
+    ruled="?",
 )
+_REASON = pa.struct({"reason": pa.string(), "weight": pa.float64()})
 
 SCHEMA = pa.schema(
     {
@@ -33,16 +38,47 @@ SCHEMA = pa.schema(
         "score": pa.float64(),
         "priority": pa.float64(),
         "action": pa.string(),
-        "reasons": pa.list_(pa.string()),
+        "reasons": pa.list_(_REASON),
         "model": pa.int64(),
+        "audit": pa.float64(),
+        "shadow": pa.string(),
     }
 )
 _ACTIONS = pa.array(map(str, Action))
 
 
-def verdict_table(stream: str, ids: Ragged, verdicts: Array, reasons: pa.Array) -> pa.Table:
+class Reasons(NamedTuple):
+    """Each event's phrases, and what each one adds to its log odds."""
+
+    text: Ragged
+    parts: Ragged
+
+    @classmethod
+    def of(cls, count: int, said: dict[int, list[tuple[str, float]]]) -> "Reasons":
+        rows = sorted(said)
+        flat = [reason for row in rows for reason in said[row]]
+        counts = np.zeros(count, np.int64)
+        counts[rows] = [len(said[row]) for row in rows]
+        parts = Ragged.with_lengths(counts, _PART)
+        text = Ragged.from_strings(pa.array([phrase for phrase, _ in flat], pa.string()))
+        parts.items["length"], parts.items["weight"] = text.lengths, [weight for _, weight in flat]
+        return cls(Ragged(text.starts[parts.starts], text.items), parts)
+
+    def to_arrow(self) -> pa.Array:
+        ends = np.cumsum(self.parts.items["length"])
+        phrases = Ragged(np.concatenate([[0], ends]), self.text.items).to_strings()
+        weights = pa.array(self.parts.items["weight"].round(2), from_pandas=True)
+        reasons = pa.StructArray.from_arrays([phrases, weights], fields=list(_REASON))
+        return pa.ListArray.from_arrays(self.parts.starts.astype(np.int32), reasons)
+
+
+_PART = struct(length="i8", weight="f8")
+
+
+def verdict_table(stream: str, ids: Ragged, verdicts: Array, reasons: Reasons) -> pa.Table:
     untimed = np.isnan(verdicts["time"])
     microseconds = np.rint(np.where(untimed, 0, verdicts["time"]) * 1e6).astype(np.int64)
+    overridden = verdicts["intended"] != verdicts["action"]
     columns = [
         ids.to_strings(),
         pa.repeat(stream, len(verdicts)),
@@ -50,7 +86,9 @@ def verdict_table(stream: str, ids: Ragged, verdicts: Array, reasons: pa.Array) 
         verdicts["score"],
         verdicts["priority"],
         _ACTIONS.take(verdicts["action"]),
-        reasons,
+        reasons.to_arrow(),
         verdicts["model"],
+        pa.array(verdicts["audit"], mask=verdicts["audit"] == 0),
+        _ACTIONS.take(pa.array(verdicts["intended"], mask=~overridden)),
     ]
     return pa.table(columns, schema=SCHEMA)

@@ -1,0 +1,97 @@
+"""Says what a cause is in the user's terms."""
+
+import datetime
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+
+import numpy as np
+
+from filter.batches import Array, Ragged, size
+from filter.features.attribution import WORD_LENGTH, Source
+from filter.features.facts import Fact, pair_field
+from filter.features.text import Shape
+from filter.records.events import Events
+from filter.records.roles import Role
+
+_SHAPES = {
+    Shape.LENGTH: "the text's length",
+    Shape.DISGUISE: "disguised letters",
+    Shape.LINK: "a link",
+    Shape.HOST: "the host named in the text",
+    Shape.TOP_DOMAIN: "the host's top-level domain",
+    Shape.ADDRESS: "a mail address",
+    Shape.PHONE: "a phone number",
+    Shape.MONEY: "a sum of money",
+}
+# {0} is the fact's value as a number, {1} as a duration and {2} as a percentage.
+_FACTS = {
+    Fact.MISSING: "missing",
+    Fact.DEVIATION: "{0} times its usual distance from its usual value",
+    Fact.NEW: "never seen before",
+    Fact.EVENTS_MINUTE: "{0} events in about a minute",
+    Fact.EVENTS_HOUR: "{0} events in about an hour",
+    Fact.EVENTS_DAY: "{0} events in about a day",
+    Fact.EVENTS_WEEK: "{0} events in about a week",
+    Fact.EVENTS_MONTH: "{0} events in about a month",
+    Fact.SINCE_LAST: "last seen {1} ago",
+    Fact.AGE: "first seen {1} ago",
+    Fact.AMOUNT_RATIO: "{0} times its usual amount",
+    Fact.RECENT_EXCESS: "{0} unusually large amounts lately",
+    Fact.BAD_SHARE: "{2} of its labels lately were bad",
+    Fact.BAD_WEEK: "{0} known bad events in about a week",
+    Fact.BAD_RUN: "{0} known bad events in a row",
+    Fact.RUN_AGE: "its run of bad events began {1} ago",
+    Fact.SINCE_BAD: "its last known bad event was {1} ago",
+    Fact.PAIR_EVENTS: "seen together {0} times before",
+}
+_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
+_LONGEST_VALUE = 60
+
+
+def phrases(events: Events, facts: Ragged, causes: Array) -> Iterator[list[tuple[str, float]]]:
+    """For each event, its causes as phrases with their weights."""
+    words = np.ascontiguousarray(causes["word"]).view(f"U{WORD_LENGTH}")[..., 0].tolist()
+    plain = causes[["source", "place", "weight"]].tolist()
+    for event in range(size(events)):
+        yield [
+            (f'word "{word}"' if word else _phrase(events, facts, event, source, place), weight)
+            for word, (source, place, weight) in zip(words[event], plain[event], strict=True)
+            if weight
+        ]
+
+
+def _phrase(events: Events, facts: Ragged, event: int, source: int, place: int) -> str:
+    if source == Source.SHAPE:
+        return _SHAPES[Shape(place)]
+    if source == Source.CELL:
+        number, field, start, stop, _ = events.cells.items[
+            events.cells.starts[event] + place
+        ].item()
+        text = events.text.items[events.text.starts[event] :][start:stop].tobytes().decode()
+        return f"{events.names[field]}: {text[:_LONGEST_VALUE] if stop else f'{number:.12g}'}"
+    if source == Source.FACT:
+        field, value, kind = facts.items[facts.starts[event] + place].item()
+        name = (
+            _pair_name(events, event, field)
+            if kind == Fact.PAIR_EVENTS
+            else events.names.get(field)
+        )
+        amount = f"{abs(value):,.0f}" if abs(value) >= 10 else f"{round(abs(value), 1):g}"
+        said = _FACTS[kind].format(amount, _duration(value), f"{value:.0%}")
+        return f"{name or 'a usual field'}: {said}"
+    if source == Source.CLOCK:
+        when = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=events.times[event])
+        return f"time: {when:%A %H:%M} UTC"
+    return "the mail's headers" if source == Source.HEADERS else "what every event starts with"
+
+
+def _pair_name(events: Events, event: int, field: int) -> str:
+    cells = events.cells.items[events.cells.starts[event] : events.cells.starts[event + 1]]
+    names: Mapping[int, str] = events.names
+    pairs = combinations(cells["field"][cells["role"] == Role.ENTITY].tolist(), 2)
+    return next(f"{names[a]} and {names[b]}" for a, b in pairs if pair_field(a, b) == field)
+
+
+def _duration(seconds: float) -> str:
+    unit, length = next((unit for unit in _UNITS if seconds >= 2 * unit[1]), _UNITS[-1])
+    return f"{seconds / length:.0f} {unit}"

@@ -1,0 +1,164 @@
+"""Lets the ledger's rows grow old: unlabelled ones mature into good labels, and all expire.
+
+Both are planned at ticks, which come at counts of events that the earlier ticks chose. A plan only
+concerns events that were scored before its tick, so it can't depend on where batches end.
+"""
+
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import field
+
+from filter.batches import Array, struct
+from filter.feedback import silence
+from filter.feedback.index import NOWHERE
+from filter.feedback.ledger import Ledger
+from filter.feedback.silence import HEARD, LANES
+from filter.records.labels import ASSUMED, GOOD, LABEL
+from filter.records.verdicts import Action
+from filter.settings import LabelSettings
+
+# Events between ticks.
+_SHORTEST, _LONGEST = 16, 16_384
+# Rows that may mature or expire for each new event.
+_MAX_PACE = 4
+# An event that scores this much is always learned, as it has much to teach.
+_TELLING_SCORE = 0.02
+# Alerts get through to people if nobody works them, and yet this share of those that the scores call
+# bad gets reported. Once that is found, a lower share keeps it so.
+_SEEN, _STILL_SEEN, _FEWEST_REPORTS, _WORKED = 0.25, 0.1, 3, 0.01
+_ALERT_MEMORY = 1000
+_LATE = LANES // 2  # the lane that looks for their reports
+_ALERTS = struct(expected="f8", reported="f8", worked="f8", seen="?")
+
+
+class Age(NamedTuple):
+    events: int = 0
+    seconds: float = 0.0
+
+
+class Maturing(msgspec.Struct):
+    heard: Array = field(default_factory=lambda: np.zeros(1, HEARD))
+    alerts: Array = field(default_factory=lambda: np.zeros(len(Action), _ALERTS))
+    # A lane's rows from `first` to `stop` mature evenly while the count goes from `since` to `tick`.
+    first: Array = field(default_factory=lambda: np.zeros(LANES, np.int64))
+    stop: Array = field(default_factory=lambda: np.zeros(LANES, np.int64))
+    since: int = 0
+    tick: int = _SHORTEST
+
+    def plan(
+        self, ledger: Ledger[Any], now: float, settings: LabelSettings, retention: float, least: Age
+    ) -> None:
+        """Call when the count reaches `tick`. Rows younger than `least` are left alone."""
+        heard, index = self.heard[0], ledger.index
+        count, old_enough = index.count, index.count - least.events
+        reach = min(index.oldest + _MAX_PACE * (count - self.since), old_enough)
+        index.floor = _older_than(ledger, index.oldest, reach, now - max(retention, least.seconds))
+
+        meaning = silence.meaning(heard, settings)
+        self.first = self.stop = self.stop.clip(old_enough if meaning == "unknown" else 0).clip(
+            index.oldest
+        )
+        interval = _interval(count // (4 if meaning == "unknown" else 16))
+        if meaning == "good" and heard["labels"]:
+            # Time stands still at the last label, so a dead feed matures nothing.
+            limits = heard["last_time"] - silence.maturities(heard, settings).clip(least.seconds)
+
+            def ahead(starts: Array, rows: int) -> Array:
+                lanes = zip(starts.tolist(), limits, strict=True)
+                return np.array(
+                    [_older_than(ledger, s, min(s + rows, old_enough), t) for s, t in lanes]
+                )
+
+            # What was reported during a stall and never arrived must not pass for silence.
+            self.first = ahead(self.first, int(max(heard["outage"] - max(heard["made_up"], 0), 0)))
+            interval = _interval((count - int(self.first[0])) // 3)
+            self.stop = ahead(self.first, _MAX_PACE * interval)
+            if settings.silent_alerts == "auto" and self.stop[_LATE] > self.first[_LATE]:
+                self._check_alerts(ledger, np.arange(self.first[_LATE], self.stop[_LATE]))
+        heard["outage"] = heard["made_up"] = 0
+        self.since, self.tick = count, count + interval
+
+    def _check_alerts(self, ledger: Ledger[Any], rows: Array) -> None:
+        """Find out from the rows that are about to mature whether alerts reach people anyway.
+
+        If they do, their reports are learned, and without their silence the model would drift
+        towards alerting on everything.
+        """
+        verdicts, rulings = ledger.receipts.take(rows).verdicts, ledger.index.labels(rows)
+        for action in (Action.REVIEW, Action.BLOCK):
+            # If blocked events get through, so do those that are only held.
+            record, own = self.alerts[action], verdicts["action"] >= action
+            labels = ledger.labels_of(rulings[own & (rulings != NOWHERE)])
+            labels = labels[labels["rank"] != ASSUMED]
+            worked = labels["by_analyst"] | (labels["value"] == GOOD)
+            keep = 1 - min(own.sum() / _ALERT_MEMORY, 1)
+            record["expected"] = keep * record["expected"] + verdicts["score"][own].sum()
+            record["reported"] = keep * record["reported"] + np.sum(~worked)
+            record["worked"] = keep * record["worked"] + np.sum(worked)
+            # Scores that rest on reports alone can't rightly expect more of them than there are.
+            informed = self.heard["by_delay"][0, 0].any()
+            enough = (_STILL_SEEN if record["seen"] else _SEEN) * record["expected"] * informed
+            plain = record["reported"] >= max(enough, _FEWEST_REPORTS)
+            record["seen"] = plain and record["worked"] < _WORKED * record["reported"]
+
+    def due(self, ledger: Ledger[Any], counts: range, sample: float) -> tuple[Array, Array]:
+        """The good labels to assume before the events with these numbers, and before which each."""
+        rows, events = self.stop - self.first, self.tick - self.since
+        starts, stops = (
+            self.first - (self.since - n) * rows // events for n in (counts.start, counts.stop)
+        )
+        starts = starts.clip(ledger.index.oldest)
+        starts += (np.arange(LANES) - starts) % LANES
+        ripe = np.sort(
+            np.concatenate([np.arange(*span, LANES) for span in zip(starts, stops, strict=True)])
+        )
+        ripe = ripe[ledger.index.labels(ripe) == NOWHERE]
+        if not len(ripe):
+            return np.zeros(0, LABEL), ripe
+        receipts = ledger.receipts.take(ripe)
+        chances = (receipts.verdicts["score"] / _TELLING_SCORE).clip(sample, 1)
+        # By the id's hash, so every worker draws alike.
+        drawn = (receipts.keys >> 16 & 0xFFFFFF) < chances * 0x1000000
+        chosen = np.flatnonzero(drawn & self.seen()[receipts.verdicts["action"]])
+        labels = np.zeros(len(chosen), LABEL)
+        labels["key"], labels["weight"] = receipts.keys[chosen], 1 / chances[chosen]
+        labels["value"], labels["rank"], labels["loss"] = GOOD, ASSUMED, np.nan
+        lanes = ripe[chosen] % LANES
+        return labels, self.since + (ripe[chosen] - self.first[lanes]) * events // rows[lanes]
+
+    def seen(self) -> Array:
+        """By action, whether somebody who could report an event has seen it."""
+        return np.asarray(self.alerts["seen"] | (np.arange(len(Action)) == Action.ALLOW))
+
+    def figures(self, count: int, settings: LabelSettings) -> dict[str, Any]:
+        heard = self.heard[0]
+        meaning = silence.meaning(heard, settings)
+        return {
+            "silence": meaning,
+            "applies_to": [str(action) for action in Action if self.seen()[action]],
+            "assuming": meaning == "good" and not silence.has_stalled(heard, count),
+            "stalled": silence.has_stalled(heard, count),
+            "maturity": float(silence.maturities(heard, settings)[-1])
+            if meaning == "good"
+            else None,
+        }
+
+
+def _interval(events: int) -> int:
+    return min(max(events, _SHORTEST), _LONGEST)
+
+
+def _older_than(ledger: Ledger[Any], start: int, reach: int, limit: float) -> int:
+    """The row at which events stop being from before `limit`, searching from `start` to `reach`."""
+    for first, receipts in ledger.receipts.scan(start) if start < reach else ():
+        ahead = receipts.moments[: reach - first] > limit
+        # One or two misdated events must not hold up those behind them.
+        for place in np.flatnonzero(ahead).tolist():
+            stop = min(first + place + 3, ledger.index.count)
+            if (ledger.receipts.take(np.arange(first + place, stop)).moments > limit).all():
+                return first + place
+        if first + len(ahead) >= reach:
+            break
+    return max(reach, start)

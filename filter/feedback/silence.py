@@ -1,0 +1,116 @@
+"""What it means that an allowed event has had no label.
+
+Where only bad events get reported, one that is unreported at maturity counts as good. Where labels
+are a sample of both classes, silence means nothing. The labels on allowed events tell which.
+
+Reports are learned as they come. If all good events matured after the last of them, anything new
+would at first show only bad ones. So maturities are spread as the reports' delays are: the weights
+see both classes at the same ages, and a report that comes after the assumption takes it back.
+"""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from filter.batches import Array, Struct, struct
+from filter.compiled import inner, kernel
+from filter.records.labels import BAD
+from filter.records.steps import Act
+from filter.settings import LabelSettings, seconds
+
+Meaning = Literal["good", "unknown", "undecided"]
+
+# Silence means good once this many allowed events were reported, and under this share of the labels
+# on allowed events say good.
+_LEAST_LABELS, _MOST_GOOD = 12, 0.1
+_MEMORY = 2000  # labels
+LANES = 8
+# The share of reports that have come when each lane matures. The earliest are left out, since most
+# of the bad events that they would take for good are about to be reported.
+_LANE_SHARES = 0.2 + 0.8 * (np.arange(LANES) + 0.5) / LANES
+_OCTAVES, _BINS_PER_OCTAVE = 32, 8
+_BINS = _OCTAVES * _BINS_PER_OCTAVE
+# Feedback has stalled after this many usual gaps between labels, and this many of the longest.
+_USUAL_GAPS, _LONGEST_GAPS = 12, 3
+
+# Of labels on events that got through, and that no audit asked for. Gaps are in events.
+HEARD = struct(
+    by_delay=("f8", (2, _BINS)),  # good, then bad
+    labels="i8",
+    last_count="i8",
+    last_time="f8",
+    usual_gap="f8",
+    longest_gap="f8",
+    # Of stalls that have ended: the events in them, and how many of those the backlog has made up.
+    outage="f8",
+    made_up="f8",
+)
+
+
+def maturities(heard: Struct, settings: LabelSettings) -> Array:
+    """In seconds, rising, for each of the lanes that events take in turn."""
+    if settings.maturity != "auto":
+        return np.full(LANES, seconds(settings.maturity))
+    return np.asarray(2 ** ((_bin_of_share(heard, _LANE_SHARES) + 1) / _BINS_PER_OCTAVE) - 1)
+
+
+def meaning(heard: Struct, settings: LabelSettings) -> Meaning:
+    if settings.silence != "auto":
+        return settings.silence
+    good, bad = heard["by_delay"]
+    # Good labels that come long after the reports only confirm what silence said already.
+    timely = _bin_of_share(heard, 0.95) + _BINS_PER_OCTAVE if bad.any() else _BINS
+    goods = good[: timely + 1].sum()
+    if goods + bad.sum() < _LEAST_LABELS:
+        return "undecided"
+    return "good" if goods < _MOST_GOOD * (goods + bad.sum()) else "unknown"
+
+
+def _bin_of_share(heard: Struct, share: Array | float) -> Any:
+    reached = np.cumsum(heard["by_delay"][1])
+    return np.searchsorted(reached, share * reached[-1])
+
+
+def has_stalled(heard: Struct, count: int) -> bool:
+    """Whether the stream has come `count` events with too long a silence at the end."""
+    limit = max(_USUAL_GAPS * max(heard["usual_gap"], 1), _LONGEST_GAPS * heard["longest_gap"])
+    return bool(heard["labels"] >= _LEAST_LABELS and count - heard["last_count"] > limit)
+
+
+_has_stalled = inner(has_stalled)
+
+
+@kernel
+def listen(
+    heards: Array, seen: Array, count: int, steps: Array, verdicts: Array, moments: Array
+) -> None:
+    """Take in steps that have been run. The stream had `count` events before them.
+
+    `seen` says by action whether its events reach people who could report them.
+    """
+    heard = heards[0]
+    for step in steps:
+        count += step.act == Act.SCORE
+        verdict = verdicts[step.example]
+        if step.act != Act.LEARN or step.assumed or not seen[verdict.action] or verdict.audit:
+            continue
+        gap = count - heard.last_count if heard.labels else 0
+        if _has_stalled(heard, count):
+            heard.outage += gap
+            # A feed that comes in daily batches stalls only the first few times.
+            heard.longest_gap = max(heard.longest_gap, gap / _LONGEST_GAPS / 2)
+        elif heard.outage and gap < heard.usual_gap:
+            heard.made_up += heard.usual_gap - gap
+        else:
+            heard.made_up -= (gap - heard.usual_gap) * (heard.outage > 0)
+            heard.usual_gap += (gap - heard.usual_gap) / min(heard.labels + 1, _MEMORY // 10)
+            heard.longest_gap = max(heard.longest_gap * (1 - 1 / _MEMORY), gap)
+        heard.labels, heard.last_count = heard.labels + 1, count
+        heard.last_time = moments[step.example] + step.delay
+        place = min(int(_BINS_PER_OCTAVE * math.log2(1 + step.delay)), _BINS - 1)
+        heard.by_delay[int(step.label == BAD), place] += 1
+        if heard.labels % _MEMORY == 0:
+            for row in heard.by_delay:
+                for place in range(_BINS):
+                    row[place] /= 2
