@@ -109,27 +109,29 @@ def audits(world):
 
 
 def hostile_reporter(world):
-    """From a third of the way in, one person calls 1,000 spams ham, and nobody else labels them."""
+    """One person calls 1,000 spams ham, and nobody else labels those."""
     spams = np.flatnonzero(world.bad)
-    victims, recalls = spams[spams > len(world.bad) // 3][:1000], []
-    for hostile in (False, True):
+    later = spams[spams > len(world.bad) // 3]
+
+    def recall(lied_about=(), left_out=()):
         labels = world.labels(np.arange(len(world.bad)))
-        if hostile:
-            for field, value in (("value", -1), ("rank", REPORTED), ("by", 1)):
-                labels.items[field][victims] = value
+        for field, value in (("value", -1), ("rank", REPORTED), ("by", 1)):
+            labels.items[field][list(lied_about)] = value
         due = Due(labels, np.minimum(np.arange(size(labels)) + 21, size(labels)))
+        due = take(due, np.delete(np.arange(size(due)), list(left_out)))
         with closing(Engine(Settings())) as engine:
             scores = engine.process(world.stream, world.events, due).verdicts["score"].to_numpy()
-        recalls.append(100 * np.mean(scores[spams[spams >= victims[0]]] >= 0.5))
-    return [
-        "A reporter calls 1,000 spams ham: recall from then on",
-        f"{recalls[1]:.1f}%, against {recalls[0]:.1f}%",
-    ]
+        return f"{np.mean(scores[later] >= 0.5):.1%}"
+
+    scattered = np.random.default_rng(0).choice(later, 1000, replace=False)
+    for name, victims in (("scattered", scattered), ("in a row", later[:1000])):
+        result = f"{recall(victims)}; {recall(left_out=victims)} with those unlabelled, {recall()} with true labels"
+        yield [f"A reporter calls 1,000 spams ham, {name}: recall", result]
 
 
 def measurements(folder):
     (enron, *_), (handbook, *_) = worlds(folder)
-    yield hostile_reporter(enron)
+    yield from hostile_reporter(enron)
     due = reports_within_a_week(handbook)
     verdicts, _ = handbook.run(due)
     yield lost_week(handbook, due, verdicts)

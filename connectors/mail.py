@@ -1,14 +1,23 @@
 """An RFC 5322 message as the text that its reader would see, and what surrounds that text."""
 
+import codecs
+import html
 import re
 from dataclasses import dataclass, field
 
 from fast_mail_parser import ParseError, PyLazyMimePart, parse_email_tree, walk
-from selectolax.lexbor import LexborHTMLParser
 
 _CHARSET = re.compile(r"charset\s*=\s*[\"']?([\w.:-]+)", re.IGNORECASE)
+# Python's codecs that are no charsets of mail, and may take quadratic time.
+_NOT_CHARSETS = ("idna", "punycode", "raw-unicode-escape", "unicode-escape")
+# An HTML parser builds a tree, which a few kilobytes of misnested tags can make gigantic. These
+# patterns run to the end of the text rather than fail, so they take linear time.
+_MARKUP = re.compile(
+    r"<!--.*?(?:-->|\Z)|<(script|style)\b.*?(?:</\1[^>]*>?|\Z)|<[a-z/!?][^>]*>?", re.I | re.S
+)
 # Tags that break a line. Others, like <b>, may stand inside a word.
-_BREAK = re.compile(r"<(?=/?(?:p|br|div|td|th|tr|li|h[1-6]|hr|title|option)\b)", re.IGNORECASE)
+_BREAK = re.compile(r"<(?=/?(?:p|br|div|td|th|tr|li|h[1-6]|hr|title|option)\b)", re.I)
+_LINK = re.compile(r"\b(?:href|src)\s*=\s*[\"']?([^\s\"'>]+)", re.I)
 
 
 @dataclass
@@ -32,7 +41,7 @@ def parse_mail(source: str) -> Mail:
     for part in walk(root):
         try:
             _add_part(mail, part)
-        except ParseError:
+        except (ParseError, ValueError):  # The second is for a character number without end.
             mail.broken = True
     if mail.broken:
         mail.texts.append(source)
@@ -66,16 +75,14 @@ def _text(part: PyLazyMimePart) -> str:
     # The source was text already. Only what was packed inside it is still in another charset.
     packed = encoding in ("base64", "quoted-printable") or content.isascii()
     try:
-        text = content.decode(declared[1] if declared and packed else "utf-8", "replace")
+        codec = codecs.lookup(declared[1] if declared and packed else "utf-8").name
+        text = content.decode("utf-8" if codec in _NOT_CHARSETS else codec, "replace")
         text.encode()  # UTF-7 can spell half a surrogate pair, which is no text.
     except (LookupError, UnicodeError):
         return content.decode(errors="replace")
     return text
 
 
-def _add_html(mail: Mail, html: str) -> None:
-    tree = LexborHTMLParser(_BREAK.sub(" <", html))
-    for node in tree.css("[href], [src]"):
-        mail.links.append(node.attrs.get("href") or node.attrs.get("src") or "")
-    tree.strip_tags(["script", "style"])
-    mail.texts.append(tree.text())
+def _add_html(mail: Mail, source: str) -> None:
+    mail.links += map(html.unescape, _LINK.findall(source))
+    mail.texts.append(html.unescape(_MARKUP.sub("", _BREAK.sub(" <", source))))

@@ -6,7 +6,7 @@ import io
 import sys
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -22,7 +22,7 @@ from connectors.rows import Column, Problem, Rows, convert, from_arrow, from_jso
 _BLOCK_BYTES = 1 << 20
 _COMPRESSION = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$|^(?i)[+-]?(nan|inf|infinity)$"
-_NOT_AVAILABLE = pa.array(["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N"])
+_NOT_AVAILABLE = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N"])
 
 
 class Reader:
@@ -90,13 +90,18 @@ class CsvReader(Reader):
     _delimiter = ","
 
     def _batches(self) -> Iterator[Rows]:
-        self.header = self._read_header()
+        header_line, self.header = self._read_header()
+        with closing(self._records()) as records:
+            if len(list(islice(records, 2))) < 2:
+                return
+        unchecked = True
         with self._open() as (stream, share_read):
             try:
                 for batch in pyarrow.csv.open_csv(
                     stream,
                     pyarrow.csv.ReadOptions(
                         column_names=self.header,
+                        skip_rows=header_line - 1,
                         skip_rows_after_names=1,
                         block_size=max(self.max_bytes, _BLOCK_BYTES),
                         use_threads=False,
@@ -110,18 +115,29 @@ class CsvReader(Reader):
                         column_types=dict.fromkeys(self.header, pa.binary())
                     ),
                 ):
+                    # Arrow lets a stray quote swallow the lines after it.
+                    if unchecked and any(
+                        b"\n" in c.buffers()[2].to_pybytes() for c in batch.columns
+                    ):
+                        if malformed := self._malformed():
+                            raise malformed
+                        unchecked = False
                     self.share_read = share_read()
                     yield self._typed(batch)
             except pa.ArrowInvalid as error:
                 raise self._malformed() or FileError(f"{self.path}: {error}") from error
 
-    def _read_header(self) -> list[str]:
+    def _read_header(self) -> tuple[int, list[str]]:
         with self._open() as (stream, _):
-            first = stream.readline(_BLOCK_BYTES).decode(errors="replace")
-        if any(mark in first for mark in ",;\t|"):
-            self._delimiter = csv.Sniffer().sniff(first, ",;\t|").delimiter
+            lines = stream.read(1 << 16).decode("utf-8-sig", "replace").strip().splitlines() or [""]
+        first = lines[0]
+        # The header's marks are the candidates, and the rows tell them apart if they can.
+        marks = "\t" if "\t" in first else "".join(mark for mark in ",;|" if mark in first)
+        for sample in (first, "\n".join(line[:2000] for line in lines[:20]))[: len(marks)]:
+            with suppress(csv.Error):
+                self._delimiter = csv.Sniffer().sniff(sample, marks).delimiter
         with closing(self._records()) as records:
-            _, cells = next(records, (0, []))
+            header_line, cells = next(records, (0, []))
             for line, later in islice(records, 0 if any(map(self.is_text, cells)) else 5):
                 if len(set(filter(self.is_text, later))) >= 2:
                     raise FileError(f"{self.path}: line {line} is the header; delete those above")
@@ -133,7 +149,7 @@ class CsvReader(Reader):
         name, count = Counter(names).most_common(1)[0]
         if count > 1:
             raise FileError(f"{self.path}: {count} columns are named {name}")
-        return names
+        return header_line, names
 
     def _typed(self, batch: pa.RecordBatch) -> Rows:
         filled = np.zeros(batch.num_rows, bool)
@@ -151,16 +167,20 @@ class CsvReader(Reader):
         rows.columns = [column for column in rows.columns if len(column.rows)]
         return rows
 
-    def _records(self) -> Generator[tuple[int, list[str]]]:
+    def _records(self, strict: bool = False) -> Generator[tuple[int, list[str]]]:
         """Each record with its first line. Slow, but Arrow doesn't count lines."""
         csv.field_size_limit(sys.maxsize)
         with self._open() as (stream, _):
             text = io.TextIOWrapper(stream, "utf-8-sig", errors="replace", newline="")
-            records, line = csv.reader(text, delimiter=self._delimiter), 1
-            for cells in records:
-                if any(cells) and (len(cells) > 1 or cells[0].strip()):
-                    yield line, cells
-                line = records.line_num + 1
+            records, line = csv.reader(text, delimiter=self._delimiter, strict=strict), 1
+            try:
+                for cells in records:
+                    if any(cells) and (len(cells) > 1 or cells[0].strip()):
+                        yield line, cells
+                    line = records.line_num + 1
+            except csv.Error as error:
+                cause = "a quote opens a cell but doesn't end it"
+                raise FileError(f"{self.path}, line {line}: {cause}") from error
 
     def _place(self, row: int) -> str:
         with closing(self._records()) as records:
@@ -168,7 +188,7 @@ class CsvReader(Reader):
 
     def _malformed(self) -> FileError | None:
         width = len(self.header or ())
-        with closing(self._records()) as records:
+        with closing(self._records(strict=True)) as records:
             for line, cells in records:
                 if len(cells) != width:
                     cause = f"{len(cells)} cells, but the header has {width}"

@@ -4,6 +4,7 @@ Every source ends up here, so a value means the same whether it came from Kafka,
 Parquet. Nested fields get dotted names, a list repeats its field, and a null is simply absent.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,11 @@ from numpy.typing import NDArray
 
 MAX_DEPTH = 16
 MAX_VALUES = 2000
+MAX_NAME = 200
+# Half of a character, as a text that was cut short in UTF-16 has. A whole pair is group 1.
+_SURROGATE = re.compile(rb"(\\ud[89ab]..\\ud[c-f]..|\\\\)|\\ud[89a-f]..", re.IGNORECASE)
+
+_LONG_NAME = f"a field's name has more than {MAX_NAME} characters"
 
 Indices = NDArray[np.int64]
 Conversion = Callable[[pa.Array], pa.Array]
@@ -110,6 +116,8 @@ def _parse_object(payload: bytes | None, max_bytes: int) -> dict[str, Any]:
         raise ValueError("the record has no value")
     if len(payload) > max_bytes:
         raise ValueError(f"{len(payload):,} bytes is over the limit of {max_bytes:,}")
+    if b"\\ud" in payload or b"\\uD" in payload:
+        payload = _SURROGATE.sub(lambda found: found[1] or rb"\ufffd", payload)
     try:
         # jiter also takes the NaN and Infinity that Python's own encoder writes.
         value = jiter.from_json(payload, cache_mode="keys")
@@ -130,7 +138,10 @@ def _add_objects(
             continue
         alike = objects if len(places) == len(objects) else [objects[i] for i in places]
         for key, values in zip(keys, zip(*map(dict.values, alike), strict=True), strict=True):
-            _add_values(rows, prefix + key, owners[places], values, depth)
+            if len(prefix) + len(key) > MAX_NAME:
+                rows.refuse(owners[places], _LONG_NAME)
+            else:
+                _add_values(rows, prefix + key, owners[places], values, depth)
 
 
 def _add_values(rows: Rows, name: str, owners: Indices, values: Sequence[Any], depth: int) -> None:
@@ -182,6 +193,8 @@ def _flatten(column: Column) -> Iterator[Column]:
         return
     if pa.types.is_dictionary(kind):
         yield from _flatten(Column(name, rows, values.dictionary_decode()))
+    elif kind == pa.uuid():
+        yield Column(name, rows, pa.array(map(str, values.to_pylist()), pa.string()))
     elif pa.types.is_struct(kind):
         for part, inner in zip(kind, values.flatten(), strict=True):
             yield from _flatten(Column(f"{name}.{part.name}", rows, inner))
@@ -206,6 +219,10 @@ def _flatten(column: Column) -> Iterator[Column]:
 
 def _within_limits(rows: Rows) -> Rows:
     rows.columns = [column for column in rows.columns if len(column.rows)]
+    for column in rows.columns:
+        if len(column.name) > MAX_NAME:
+            rows.refuse(column.rows, _LONG_NAME)
+    rows.columns = [column for column in rows.columns if len(column.name) <= MAX_NAME]
     if rows.columns:
         counts = np.bincount(np.concatenate([column.rows for column in rows.columns]))
         rows.refuse(np.flatnonzero(counts > MAX_VALUES), f"more than {MAX_VALUES:,} values")

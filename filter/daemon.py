@@ -17,6 +17,7 @@ from filter import dead_letters
 from filter.batches import size
 from filter.dead_letters import DeadLetter
 from filter.engine import Refused
+from filter.explain import explain
 from filter.intake import read_events, read_labels
 from filter.journal import Entry, EventEntry, Journal, LabelEntry
 from filter.monitoring.metrics import Metrics
@@ -85,6 +86,13 @@ class Daemon:
     def subscribe(self) -> Subscription:
         inputs = [*self._streams, self._settings.topic("feedback")]
         logger.info("Reading %s", ", ".join(inputs))
+        for name, roles in self._roles.items():
+            if roles.mapped:
+                logger.info(
+                    "Roles in %s: %s",
+                    name,
+                    {field: str(role) for field, role in roles.mapped.items()},
+                )
         return self._transport.subscribe(inputs, self._settings.kafka.group)
 
     def step(self, subscription: Subscription) -> None:
@@ -101,11 +109,15 @@ class Daemon:
         self._save_if_due()
 
     def status(self) -> dict[str, Any]:
-        """What every worker at this point of the journal has alike. The digests take a while."""
+        """`streams` is alike on all workers at one point of the journal."""
         with self._lock:
-            status = self._engine.status()
-            alarms = {n: s.report()["drift"]["alarms"] for n, s in self._engine.streams.items()}
-            return {"streams": status, "alarms": alarms, "early_labels": self._engine.early.count}
+            streams = self._engine.status()
+        report = self.report()
+        return report | {"streams": streams, "details": report["streams"]}
+
+    def explain(self, subject: str, stream: str | None) -> dict[str, Any]:
+        with self._lock:
+            return explain(self._state, subject, stream)
 
     def report(self) -> dict[str, Any]:
         with self._lock:
@@ -199,5 +211,6 @@ class Daemon:
 
     def _save(self) -> None:
         if self._journal.offset != self._saved_offset:
-            self._state.save()
+            with self._lock:
+                self._state.save()
         self._saved_offset, self._saved_at = self._journal.offset, time.monotonic()

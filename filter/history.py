@@ -14,6 +14,7 @@ from connectors.readers import Reader, open_reader
 from connectors.rows import Rows
 from filter.batches import Array, concat, size, take
 from filter.errors import UsageError
+from filter.features.clock import CLOCK, steady
 from filter.feedback.delays import Delay, Due, Pending, Timetable
 from filter.hashing import hash_name
 from filter.records import labels as label_records
@@ -98,22 +99,22 @@ class EventFiles:
 class LabelSchedule:
     """Says which labels fall due among each page's events."""
 
-    def __init__(self, delay: Delay, stream: str) -> None:
+    def __init__(self, delay: Delay, stream: str, events_before: int = 0) -> None:
         self._delay, self._stream = delay, hash_name(stream)
         self._column, self._file = Timetable(), Timetable()
         self._needs_times = None if delay.in_events else "a duration for --delay"
-        self._events = 0
-        self._last_time = np.nan
+        self._events, self._clock = events_before, np.zeros(1, CLOCK)
 
     def add_file(self, path: Path, settings: Settings) -> None:
         """Labels that each fall due at their own time."""
         reader = open_reader(path, label_records.is_text, settings.limits.record_bytes)
         self._needs_times = "--labels"
-        batches = [Labels.none()]
+        batches, has_labels = [Labels.none()], False
         for done, rows in _numbered(reader):
             labels = label_records.decode_labels(rows, settings.streams)
             items = labels.items
             given = items["value"] != UNKNOWN
+            has_labels |= given.any()
             untimed = np.flatnonzero(given & np.isnan(items["time"]))
             rows.refuse(untimed, "no time, so there is no telling when the label became known")
             _raise_first_problem(reader, done, rows)
@@ -121,6 +122,8 @@ class LabelSchedule:
             items["stream"] = self._stream
             batches.append(take(labels, np.flatnonzero(given & ours)))
         labels = concat(batches)
+        if len(batches) > 1 and not has_labels:
+            raise UsageError(f"{path} has no labels. It needs the columns id, label and time")
         labels = take(labels, np.argsort(labels.items["time"], kind="stable"))
         labels.items["origin"] = np.arange(size(labels))
         self._file.add(Pending(labels, labels.items["time"].copy()))
@@ -129,45 +132,27 @@ class LabelSchedule:
         if self._needs_times and not files.has(Role.TIME):
             raise UsageError(f"{self._needs_times} needs a column with the role time")
 
-    def advance(self, page: Page, teaching: Array) -> Due:
-        """`teaching` says which of the page's events have their own label count."""
-        count = size(page)
-        numbers, times = (
-            self._events + np.arange(count, dtype=float),
-            self._filled(page.events.times),
-        )
+    def advance(self, page: Page) -> Due:
+        count, times = size(page), page.events.times.copy()
+        numbers = self._events + np.arange(count, dtype=float)
         self._events += count
-        owners = np.flatnonzero(teaching & (page.values != UNKNOWN))
+        owners = np.flatnonzero(page.values != UNKNOWN)
         own = page if len(owners) == count else take(page, owners)
-        if self._delay.in_events:
-            clock, deadlines = numbers, numbers[owners] + self._delay.length + 1
-            known_at = times[owners]
-        else:
-            clock, deadlines = times, times[owners] + self._delay.length
-            known_at = deadlines
-        labels = Labels.of(own.events.ids, own.values, own.losses, np.nan_to_num(known_at))
+        if self._needs_times:
+            steady(self._clock, times)
+        clock = numbers if self._delay.in_events else times
+        deadlines = clock[owners] + self._delay.length + self._delay.in_events
+        # Dated backwards, so an id's first row outranks its repeats, and any later label both.
+        labels = Labels.of(own.events.ids, own.values, own.losses, -1 - numbers[owners])
         labels.items["stream"], labels.items["origin"] = self._stream, numbers[owners]
-        # Before the file's first time, a deadline is unknown; such a label comes at the end.
-        pending = Pending(labels, np.nan_to_num(deadlines, nan=np.inf))
+        pending = Pending(labels, deadlines)
         nothing = Pending(Labels.none(), np.zeros(0))
         due = self._column.advance(clock, pending, owners)
         from_file = self._file.advance(times, nothing, owners[:0])
         return concat([due, from_file]) if size(from_file) else due
 
-    def first_keys(self) -> Array:
-        """Among these ids is the earliest event whose own label still waits."""
-        return self._column.first_keys()
-
     def drain(self) -> Due:
         return concat([self._column.drain(), self._file.drain()])
-
-    def _filled(self, times: Array) -> Array:
-        """An event without a time takes that of the event before it."""
-        times = np.concatenate([[self._last_time], times])
-        dated = np.where(np.isnan(times), 0, np.arange(len(times)))
-        times = times[np.maximum.accumulate(dated)]
-        self._last_time = times[-1]
-        return times[1:]
 
 
 def sample_roles(path: Path, roles: Roles, max_bytes: int) -> set[Role]:

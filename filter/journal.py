@@ -72,6 +72,8 @@ class Journal:
         step = max(count // (len(value) // MAX_RECORD_BYTES + 1), 1)
         for start in range(0, count, step):
             rows = take(entry.batch, slice(start, start + step))
+            if isinstance(rows, Scored):
+                rows = rows._replace(events=rows.events.with_own_names())
             yield from self.split(msgspec.structs.replace(entry, batch=rows))
 
     def append(self, values: list[bytes]) -> list[int]:

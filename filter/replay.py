@@ -15,12 +15,11 @@ from filter.batches import size, take
 from filter.engine import Answer, Engine
 from filter.errors import UsageError
 from filter.feedback.delays import Delay
-from filter.hashing import hash_rows
 from filter.history import EventFiles, LabelSchedule, Page, sample_roles
 from filter.records import verdicts
 from filter.records.events import Events
 from filter.records.roles import Role, Roles, overlaid
-from filter.settings import RoleSettings, Settings
+from filter.settings import RoleSettings, Settings, listed
 from filter.state import open_state
 from filter.stream import Stream
 
@@ -57,7 +56,7 @@ def replay(
             job.files,
             Roles(roles, settings.mail),
             settings.limits.record_bytes,
-            required=Roles(job.roles).mapped,
+            required=[*Roles(job.roles).mapped, *listed(roles.id), *listed(roles.time)],
             first_id=stream.events + 1,
         )
         stream.scorer.gives_reasons = bool(job.out or job.state)
@@ -108,15 +107,15 @@ def choose_stream(name: str | None, file: Path, mapped: RoleSettings, settings: 
 
 
 def _answers(job: Job, engine: Engine, stream: Stream, files: EventFiles) -> Iterator[Answer]:
-    schedule = LabelSchedule(job.delay, stream.name)
+    schedule = LabelSchedule(job.delay, stream.name, stream.events)
     if job.labels:
         schedule.add_file(job.labels, engine.settings)
     for page in _ahead(_pages(files, job.batch)):
         schedule.check_times(files)
-        due = schedule.advance(page, stream.unseen(hash_rows(page.events.ids)))
-        yield engine.process(stream.name, page.events, due)
+        yield engine.process(stream.name, page.events, schedule.advance(page))
         if not job.state:
-            _free_ledger(stream, None if job.labels else schedule)
+            # Nothing will be saved, and a label column never corrects itself.
+            stream.ledger.shed(labelled=not job.labels and not stream.state.model.assumed[0])
     due = schedule.drain()
     for start in range(0, size(due), _LAST_LABELS):
         yield engine.process(
@@ -125,17 +124,6 @@ def _answers(job: Job, engine: Engine, stream: Stream, files: EventFiles) -> Ite
 
 
 _LAST_LABELS = 4096
-
-
-def _free_ledger(stream: Stream, schedule: LabelSchedule | None) -> None:
-    """Nothing will be saved, so events that no label awaits can go."""
-    ledger = stream.ledger
-    ledger.receipts.drop_before(ledger.index.oldest)
-    if schedule is None:
-        ledger.bodies.drop_before(ledger.index.oldest)
-    else:
-        rows = ledger.index.find(schedule.first_keys())
-        ledger.bodies.drop_before(int(rows.min(initial=stream.state.maturing.first.min())))
 
 
 def _pages(files: EventFiles, batch: int | None) -> Iterator[Page]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
 from connectors.rows import Rows
@@ -46,7 +45,7 @@ def send_file(
     for page, rows in files.pages():
         schedule.check_times(files)
         events = _events(rows, roles, page.events.ids.to_strings().to_pylist())
-        due = schedule.advance(page, np.ones(size(page), bool))
+        due = schedule.advance(page)
         done = 0
         for position, label in zip(due.positions.tolist(), _labels(due, stream), strict=True):
             transport.send(events_topic, events[done:position])
@@ -63,8 +62,7 @@ def send_file(
 
 def _events(rows: Rows, roles: Roles, ids: list[str]) -> list[_Message]:
     """Each row as JSON with dotted names, without what would give its label away."""
-    id_field = next((name for name, role in roles.mapped.items() if role == Role.ID), "id")
-    events: list[dict[str, Any]] = [{id_field: id} for id in ids]
+    events: list[dict[str, Any]] = [{roles.id_field: id} for id in ids]
     for name, owners, values in rows.columns:
         if roles.of(name) in (Role.ID, Role.LABEL, Role.LOSS, Role.IGNORE):
             continue

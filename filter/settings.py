@@ -14,7 +14,8 @@ from filter.errors import UsageError
 
 DEFAULT_FILE = Path("filter.toml")
 
-Positive = Annotated[int, Meta(gt=0)]
+Count = Annotated[int, Meta(ge=0, le=10**9)]
+Positive = Annotated[int, Meta(gt=0, le=10**9)]
 Size = Annotated[float, Meta(gt=0, le=1e6)]
 Bits = Annotated[int, Meta(ge=8, le=26)]
 Probability = Annotated[float, Meta(ge=0, le=1)]
@@ -78,8 +79,8 @@ class RankerSettings(DescentSettings, frozen=True):
     buffer: Literal["rs-x", "rs", "fifo", "unbounded"] = "rs-x"
     buffer_size: Annotated[int, Meta(gt=0, le=65536)] = 128
     per_class: bool = True
-    memory: Annotated[int, Meta(ge=0)] = 2000
-    pairs: Annotated[int, Meta(ge=0)] = 4
+    memory: Count = 2000
+    pairs: Count = 4
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -111,8 +112,8 @@ class LabelSettings(Section, frozen=True):
     silent_alerts: Literal["auto", "unknown"] = "auto"
     sample: Annotated[float, Meta(ge=0.001, le=1)] = 0.1
     wait: Duration = "1d"
-    reporter_cap: Positive = 10
-    reporter_refill: Positive = 2000
+    reporter_cap: Positive = 100
+    reporter_refill: Positive = 200
 
 
 class MailSettings(Section, frozen=True):

@@ -76,7 +76,7 @@ class Stream:
         """How many explicit labels were learned."""
         return int(self.state.model.learned.sum() - self.state.model.assumed[0])
 
-    def unseen(self, keys: Array) -> Array:
+    def _unseen(self, keys: Array) -> Array:
         """Which of these ids would be new, taken in order."""
         unseen = np.zeros(len(keys), bool)
         unseen[np.unique(keys, return_index=True)[1]] = True
@@ -105,11 +105,20 @@ class Stream:
             },
         }
 
+    def find(self, key: int) -> tuple[Scored, np.void | None] | None:
+        """The event with this id's hash, and the label that counts for it, if the ledger has it."""
+        rows = self.ledger.index.find(np.array([key]))
+        if rows[0] == NOWHERE:
+            return None
+        rulings = self.ledger.index.labels(rows)
+        labels = self.ledger.labels_of(rulings[rulings != NOWHERE])
+        return self.ledger.bodies.take(rows), labels[0] if len(labels) else None
+
     def preview(self, events: Events) -> Scored:
         """Score events, each seeing those before it, and change nothing that is learned."""
         profiles, model, deciding, *_ = self.state
         keys = hash_rows(events.ids)
-        new = self.unseen(keys)
+        new = self._unseen(keys)
         run = Run(scoring_steps(new), keys, new, [], np.zeros(len(keys), TAUGHT))
         with restoring(profiles, events.content):
             return self.scorer.score(profiles, model, copy.deepcopy(deciding), run, events)
@@ -158,7 +167,7 @@ class Stream:
         examples[~is_earlier] = fresh[ruling.rows[~is_earlier] - first]
         past = [self.ledger.bodies.take(earlier)] if len(earlier) else []
         taught = np.zeros(len(keys) + len(earlier), TAUGHT)
-        known = np.flatnonzero(ruling.taught["weight"])
+        known = np.flatnonzero(ruling.taught["learned"])
         taught[examples[known]] = ruling.taught[known]
         teaching = np.flatnonzero(ruling.teaches)
         lessons = take(

@@ -43,6 +43,8 @@ ROLES = Roles(RoleSettings())
         ({"id": {"a": 1}}, "no id"),
         ({"id": True}, "id: True is not an id"),
         ({"id": [1, 2]}, "more than one id"),
+        ({"id": "x" * 1001}, "id: more than 1,000 bytes"),
+        ({"id": 1, "." * 600: 1}, "name has more than 200 characters"),
         ({"id": 1, "amount": "lots"}, "amount: 'lots' is not a number"),
         ({"id": 1, "amount": [1, 2]}, "amount: more than one value"),
         ({"id": 1, "time": "yesterday"}, "time: 'yesterday' is not a time"),
@@ -157,6 +159,8 @@ def test_an_event_is_read_the_same_alone_and_in_any_batch(fields):
         ("a.csv", b"id,text\n1,hi\n,hi\n", "a.csv, line 3: no id"),
         ("a.csv", b"text,text\na,b\n", "2 columns are named text"),
         ("a.csv", b"March,,\nid,text,label\n1,hi,ham\n", "line 2 is the header"),
+        ("a.csv", b'text,label\n"hi,ham\nyo,ham\n', "a.csv, line 2: a quote opens"),
+        ("a.csv", b'label,text\nham,"hi\nham,yo\n', "a.csv, line 2: a quote opens"),
         ("a.csv", b"", "a.csv: the file is empty"),
         ("a.jsonl", b'{"amount": 1}\n\n{"amount": "x"}\n', "a.jsonl, line 3, column amount"),
         (
@@ -176,6 +180,33 @@ def test_replay_names_the_place_of_an_error(name, content, message):
     result = cli("replay", name)
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\n\nid;text;amount\n1;hi;5\n2;yo; \n",
+        "\ufeffid\ttext\tamount\tname, first\r\n1\thi\t5\t\r\n2\tyo\tNA\t\r\n",
+        'id,text,amount\n1,"hi",5\n\n2,yo,',
+    ],
+)
+def test_ordinary_csv_files_give_the_clean_result(content):
+    Path("a.csv").write_text(content, newline="")
+    clean = [{"id": 1, "text": "hi", "amount": 5}, {"id": 2, "text": "yo"}]
+    assert replayed(Path("a.csv")).equals(replayed(clean))
+
+
+def test_half_an_emoji_is_replaced_and_a_whole_one_kept():
+    events = as_events([{"id": 1, "text": "\ud83d \U0001f600 \\ud83d"}])
+    assert events.strings().to_pylist() == ["\ufffd \U0001f600 \\ud83d"]
+
+
+def test_a_label_file_without_labels_is_refused():
+    path = write_jsonl("labels.jsonl", [{"id": 1, "is_fraud": 1, "time": 5}])
+    assert (
+        "has no labels"
+        in cli("replay", write_jsonl("a.jsonl", [{"time": 1}]), "--labels", path).stderr
+    )
 
 
 def test_a_failed_replay_leaves_its_output_and_state_as_they_were():

@@ -41,7 +41,7 @@ def work(transport, folder="state", **overrides):
         for _ in range(2):
             daemon.step(subscription)
         state.save()
-        return daemon.status()
+        return daemon.status()["streams"]
 
 
 @pytest.mark.parametrize("stage", ["_learn", "_publish", "commit"])
@@ -67,7 +67,7 @@ def test_a_wiped_state_is_rebuilt_from_the_journal():
     send(transport, "transactions", events)
     send(transport, "feedback", events)
     status = work(transport)
-    assert status["streams"]["transactions"]["labels"] == 300
+    assert status["transactions"]["labels"] == 300
     assert work(transport, "wiped") == status
 
 
@@ -105,7 +105,7 @@ def test_state_carries_over_to_an_empty_journal_but_not_to_a_used_one():
     for number, transport in enumerate((first, empty, used)):
         send(transport, "messages", [{"id": number}])
     work(first)
-    assert work(empty)["streams"]["messages"]["events"] == 2
+    assert work(empty)["messages"]["events"] == 2
     work(used, "other")
     with pytest.raises(StateError, match="follows another journal"):
         work(used)

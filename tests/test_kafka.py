@@ -132,6 +132,8 @@ def test_send_label_and_status(deployment):
     later = events[1000:]
     assert roc_auc_score(truth(later), np.array([by_id[event["id"]] for event in later])) > 0.97
     worker.wait_until("messages", labels=3000)
+    account = cli("explain", events[-1]["id"], "--listen", worker.address).stdout
+    assert "Label: good, established" in account
     status = cli("status", "--listen", worker.address).stdout
     assert status.splitlines()[1].split()[:3] == ["messages", "3,000", "3,000"]
 

@@ -20,6 +20,7 @@ LAYERS = [
     ["engine"],
     ["state", "history", "dead_letters", "simulator"],
     ["journal", "intake"],
+    ["explain"],
     ["daemon", "replay", "warmup"],
     ["send", "demo", "web"],
     ["cli"],

@@ -39,7 +39,7 @@ def test_quality_is_accurate_when_all_scores_lie_near_zero():
     bad = rng.random(100_000) < 0.01
     steps, verdicts = np.zeros(len(bad), STEP), np.zeros(len(bad), VERDICT)
     steps["act"], steps["example"], steps["label"] = Act.LEARN, range(len(bad)), 2 * bad - 1
-    steps["delay"] = np.where(bad, 86400, rng.uniform(0, 1000, len(bad)))
+    steps["weight"], steps["delay"] = 1, np.where(bad, 86400, rng.uniform(0, 1000, len(bad)))
     verdicts["score"] = score = np.exp(rng.normal(-18 + 2 * bad))
     tally(quality := Quality.empty(), steps, verdicts)
     figures = quality.figures()

@@ -58,6 +58,17 @@ def test_a_duration_counts_from_each_event_even_when_times_go_back():
         assert learned == [0, 1, 1, 1, 1, 2, 5, 6, 7]
 
 
+def test_a_row_dated_decades_ahead_releases_no_label():
+    events = [{"time": 4e9 if n == 10 else 1.7e9 + n, "label": 0} for n in range(20)]
+    assert set(replayed(events, "1d")["model"].to_pylist()) == {0}
+
+
+def test_ids_that_recur_after_they_expire_are_alike_at_any_batch_size():
+    events = [event | {"id": n % 130} for n, event in enumerate(traffic("message", 900))]
+    settings = small(ledger__max_events=100)
+    assert replayed(events, "20", settings, batch=97).equals(replayed(events, "20", settings))
+
+
 def test_a_label_file_equals_a_label_column_with_the_same_timing():
     events = traffic("payment", 900)
     labels = [{"id": e["id"], "label": e["label"], "time": e["time"] + 1800} for e in events]
@@ -135,7 +146,7 @@ def test_each_output_format_holds_the_same_verdicts():
     for name in ("out.csv", "out.jsonl"):
         cli("replay", path, "--out", name)
     verdict = json.loads(Path("out.jsonl").read_text())
-    assert list(verdict) == [
+    assert list(verdict)[:8] == [
         "id",
         "stream",
         "time",

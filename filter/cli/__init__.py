@@ -5,8 +5,9 @@ from typing import Any
 import click
 
 from connectors.errors import ConnectorError, FileError
-from filter.cli.client import label, send, status
+from filter.cli.client import label, send
 from filter.cli.demo import demo
+from filter.cli.inspect import explain, status
 from filter.cli.replay import replay
 from filter.cli.run import run
 from filter.cli.terminal import printable
@@ -29,7 +30,7 @@ class _Commands(click.Group):
             raise failure(printable(str(error))) from error
 
 
-@click.group(cls=_Commands, commands=[demo, replay, run, send, label, status])
+@click.group(cls=_Commands, commands=[demo, replay, run, send, label, explain, status])
 @click.version_option(package_name="online-filter", prog_name="filter")
 def main() -> None:
     """A real-time spam and fraud filter that learns from late labels."""

@@ -1,4 +1,4 @@
-"""The commands that talk to a deployment: `filter send`, `filter label` and `filter status`."""
+"""The commands that write to Kafka: `filter send` and `filter label`."""
 
 import json
 import logging
@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from filter.cli.options import EXISTING_FILE, delay_option, stream_option, with_settings
-from filter.cli.summary import describe_alarm
-from filter.cli.terminal import announce_compiling, console, printable, progress_bar
-from filter.errors import FilterError, UsageError
+from filter.cli.terminal import announce_compiling, printable, progress_bar
+from filter.errors import UsageError
 from filter.settings import RoleSettings, Settings, listed, seconds
 
 if TYPE_CHECKING:
@@ -77,34 +76,3 @@ def label(settings: Settings, **fields: str | float | None) -> None:
         transport.send(topic, [(str(given["id"]).encode(), record)])
         transport.flush()
     click.echo(printable(f"Labelled {given['id']} as {value}."))
-
-
-@click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print the daemon's answer as it is.")
-@with_settings("listen")
-def status(settings: Settings, as_json: bool) -> None:
-    """Show what a running daemon has seen and learned."""
-    import urllib.request
-
-    from rich.table import Table
-
-    address = settings.http.listen
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with direct.open(f"http://{address}/v1/status", timeout=10) as response:
-            answer = json.load(response)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "reason", error)
-        raise FilterError(f"no daemon answers at {address}: {cause}") from error
-    if as_json:
-        click.echo(json.dumps(answer, indent=2))
-        return
-    table = Table("Stream", "Events", "Labels", "Digest", box=None, pad_edge=False)
-    for name, stream in answer["streams"].items():
-        table.add_row(name, f"{stream['events']:,}", f"{stream['labels']:,}", stream["digest"])
-    console().print(table)
-    for name, alarms in answer["alarms"].items():
-        for alarm in alarms[-3:]:
-            click.echo(f"Drift in {name} {describe_alarm(alarm)}")
-    if waiting := answer["early_labels"]:
-        click.echo(f"Labels that wait for their event: {waiting:,}")

@@ -1,5 +1,6 @@
 """The table that closes a replay."""
 
+import datetime
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ from filter.settings import Settings
 
 _Rows = Iterator[tuple[str, str]]
 _ALARMS_SHOWN = 5
+WARMING_UP = "warming up: it blocks nothing until it has learned enough of both classes"
 
 
 def show_summary(figures: dict[str, Any], settings: Settings) -> None:
@@ -33,6 +35,27 @@ def describe_alarm(alarm: dict[str, Any]) -> str:
     return printable(f"at event {alarm['event']:,}: {what}")
 
 
+def describe_feedback(feedback: dict[str, Any]) -> str:
+    if feedback["stalled"]:
+        return "labels have stopped coming, so nothing is assumed until they resume"
+    if feedback["silence"] != "good":
+        return (
+            "too few labels to tell yet"
+            if feedback["silence"] == "undecided"
+            else "teaches nothing"
+        )
+    actions = ", ".join(feedback["applies_to"])
+    when = f"within {datetime.timedelta(seconds=round(feedback['maturity']))}"
+    return f"unreported events ({actions}) count as good {when}; {feedback['assumed']:,} learned"
+
+
+def describe_audits(audits: dict[str, Any] | None) -> _Rows:
+    for name, bounds in (audits or {}).items():
+        style = ",.0f" if name == "missed_harm" else ".3g"
+        estimate, low, high = (format(bounds[key], style) for key in ("estimate", "low", "high"))
+        yield f"Audited {name.replace('_', ' ')}", f"{estimate} (95%: {low} to {high})"
+
+
 def _input(figures: dict[str, Any]) -> _Rows:
     yield "Stream", figures["stream"]
     for role, names in figures["roles"].items():
@@ -44,8 +67,10 @@ def _input(figures: dict[str, Any]) -> _Rows:
         yield "Labels", f"{figures['labels']:,}, {figures['bad']:,} of them bad"
     else:
         yield "Labels", "none, so nothing was learned. Name their column with --map label=COLUMN"
+    if figures["feedback"]["assumed"]:
+        yield "  from silence", describe_feedback(figures["feedback"])
     if figures["unmatched_labels"]:
-        yield "  without an event", f"{figures['unmatched_labels']:,}"
+        yield "  unknown or expired ids", f"{figures['unmatched_labels']:,}"
 
 
 def _quality(figures: dict[str, Any], settings: Settings) -> _Rows:
@@ -57,6 +82,10 @@ def _quality(figures: dict[str, Any], settings: Settings) -> _Rows:
     for action, at in figures["thresholds"].items():
         heading = f"{action.title()} from {getattr(settings.decisions, action):g}"
         yield heading, f"precision {number(at['precision'])}, recall {number(at['recall'])}"
+    if figures["warming_up"]:
+        yield "", WARMING_UP
+    if figures["labels"] < figures["events"] - figures["repeated_ids"]:
+        yield from describe_audits(figures["audits"])
     yield "Ranker's trust", f"{figures['ranker']['trust']:.2f}"
 
 

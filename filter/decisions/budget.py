@@ -14,7 +14,7 @@ _REACH, _BINS_PER_UNIT = 48, 16
 _BINS = 2 * _REACH * _BINS_PER_UNIT
 # Being this share of a period's budget ahead cuts the rate by e. At a few times that, it stops.
 _SLACK, _MOST_SLACK = 0.03, 3.0
-_FADE_EVERY = 0.05  # periods
+_FADE_EVERY, _HURRY = 0.05, 100  # periods, and a factor
 _DAY = 86400
 # A budget that is a share of events has periods of this many reviews.
 _PERIOD_REVIEWS = 50
@@ -55,7 +55,7 @@ def can_review(budget: Struct, allowance: Allowance, priority: float, moment: fl
     periods = allowance.periods_per_event + allowance.periods_per_second * elapsed
     slack = max(_SLACK * allowance.reviews, 1.0)
     budget.debt = max(budget.debt - periods * allowance.reviews, -_MOST_SLACK * slack)
-    _pass_time(budget, periods)
+    _pass_time(budget, periods, abs(budget.debt) > slack)
 
     place = min(max(int((_REACH - math.log(priority)) * _BINS_PER_UNIT), 0), _BINS - 1)
     budget.counts[place] += 1
@@ -71,8 +71,12 @@ def can_review(budget: Struct, allowance: Allowance, priority: float, moment: fl
 
 
 @inner
-def _pass_time(budget: Struct, periods: float) -> None:
-    budget.periods, budget.unfaded = budget.periods + periods, budget.unfaded + periods
+def _pass_time(budget: Struct, periods: float, off_course: bool) -> None:
+    """Off course, the priorities have shifted, so the old ones are forgotten faster."""
+    budget.periods, budget.unfaded = (
+        budget.periods + periods,
+        budget.unfaded + periods * (_HURRY if off_course else 1),
+    )
     if budget.unfaded >= _FADE_EVERY:
         keep = math.exp(-budget.unfaded)
         for place in range(_BINS):

@@ -2,12 +2,13 @@
 
 import math
 
-from filter.batches import Struct, struct
-from filter.compiled import inner
+from filter.batches import Array, Struct, struct
+from filter.compiled import inner, kernel
 
 _RECENT = 9
 # An event further than this from its neighbours' time is taken to be misdated.
 TOLERANCE = 30 * 86400.0
+_YEARS = 5 * 365 * 86400.0
 
 CLOCK = struct(recent=("f8", (_RECENT,)), ordered=("f8", (_RECENT,)), dated="i8", now="f8")
 
@@ -28,6 +29,19 @@ def moment(clock: Struct, time: float) -> float:
         return float(clock.now if clock.dated else clock.now + 1)
     median = _stream_time(clock)
     return median if clock.dated and abs(time - median) > TOLERANCE else time
+
+
+@kernel
+def steady(clocks: Array, times: Array) -> None:
+    """Replace each time that is missing, or years from its neighbours', with theirs."""
+    clock = clocks[0]
+    for event, time in enumerate(times):
+        if math.isnan(time):
+            times[event] = clock.now
+        elif clock.dated and abs(time - _stream_time(clock)) > _YEARS:
+            times[event] = _stream_time(clock)
+        tick(clock, time)
+        clock.now = times[event]
 
 
 @inner

@@ -19,7 +19,7 @@ class Delay(NamedTuple):
     in_events: bool  # else in seconds
 
     def age(self) -> Age:
-        return Age(events=int(self.length) + 1) if self.in_events else Age(seconds=self.length)
+        return Age(events=int(self.length)) if self.in_events else Age(seconds=self.length)
 
     @classmethod
     def parse(cls, text: str) -> "Delay":
@@ -61,7 +61,6 @@ class Timetable:
 
     def advance(self, clock: Array, own: Pending, owners: Array) -> Due:
         """The labels due among events at these times. `own` are those of the events `owners`."""
-        clock = np.where(np.isnan(clock), -math.inf, clock)
         latest = np.maximum.accumulate(clock)
         due = self._release(latest)
         positions = np.empty(len(owners), np.int64)
@@ -69,11 +68,6 @@ class Timetable:
         within = positions < len(clock)
         self.add(own if not within.any() else take(own, np.flatnonzero(~within)))
         return _in_order([*due, take(Due(own.labels, positions), np.flatnonzero(within))])
-
-    def first_keys(self) -> Array:
-        """From each batch that waits, the id of the label that stood first in the input."""
-        items = [batch.labels.items for batch in self._batches]
-        return np.array([labels["key"][labels["origin"].argmin()] for labels in items], np.int64)
 
     def drain(self) -> Due:
         """All that still wait, as due now."""

@@ -60,6 +60,7 @@ class Ledger(Generic[Batch]):
         self, database: sqlite3.Connection, stream: str, body: type[Batch], horizon: int
     ) -> None:
         self.index = Index(horizon)
+        self._shed_to = 0
         self.bodies = Shelf(database, f"{stream}/bodies", body, memory=64 << 20)
         self.receipts = Shelf(database, f"{stream}/receipts", Receipts, memory=16 << 20)
         self._rulings = Shelf(database, f"{stream}/rulings", _Filed, memory=16 << 20)
@@ -126,6 +127,20 @@ class Ledger(Generic[Batch]):
     def flush(self) -> None:
         for shelf in (self.bodies, self.receipts, self._rulings):
             shelf.flush()
+
+    def shed(self, labelled: bool) -> None:
+        """Free what has expired; and if asked, the bodies up to the first row without a label."""
+        index = self.index
+        self._shed_to = max(self._shed_to, index.oldest)
+        while labelled and self._shed_to < index.count:
+            waiting = (
+                index.labels(np.arange(self._shed_to, min(self._shed_to + 8192, index.count)))
+                == NOWHERE
+            )
+            self._shed_to += int(waiting.argmax()) if waiting.any() else len(waiting)
+            labelled = not waiting.any()
+        self.bodies.drop_before(self._shed_to)
+        self.receipts.drop_before(index.oldest)
 
     def drop_outside(self, extent: Extent) -> None:
         """Free what had expired by the time of `extent`."""

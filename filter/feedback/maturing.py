@@ -25,10 +25,12 @@ _SHORTEST, _LONGEST = 16, 16_384
 _MAX_PACE = 4
 # An event that scores this much is always learned, as it has much to teach.
 _TELLING_SCORE = 0.02
-# Alerts get through to people if nobody works them, and yet this share of those that the scores call
-# bad gets reported. Once that is found, a lower share keeps it so.
+# Alerts get through to people if nobody works them, and yet this share of those that the scores
+# call bad gets reported. Once that is found, a lower share keeps it so.
 _SEEN, _STILL_SEEN, _FEWEST_REPORTS, _WORKED = 0.25, 0.1, 3, 0.01
 _ALERT_MEMORY = 1000
+# They no longer do once this many go unreported in a row, while other labels come.
+_MOST_OVERDUE = 15
 _LATE = LANES // 2  # the lane that looks for their reports
 _ALERTS = struct(expected="f8", reported="f8", worked="f8", seen="?")
 
@@ -41,7 +43,7 @@ class Age(NamedTuple):
 class Maturing(msgspec.Struct):
     heard: Array = field(default_factory=lambda: np.zeros(1, HEARD))
     alerts: Array = field(default_factory=lambda: np.zeros(len(Action), _ALERTS))
-    # A lane's rows from `first` to `stop` mature evenly while the count goes from `since` to `tick`.
+    # A lane's rows `first` to `stop` mature evenly while the count goes from `since` to `tick`.
     first: Array = field(default_factory=lambda: np.zeros(LANES, np.int64))
     stop: Array = field(default_factory=lambda: np.zeros(LANES, np.int64))
     since: int = 0
@@ -72,11 +74,13 @@ class Maturing(msgspec.Struct):
                 )
 
             # What was reported during a stall and never arrived must not pass for silence.
-            self.first = ahead(self.first, int(max(heard["outage"] - max(heard["made_up"], 0), 0)))
+            if heard["made_up"] < heard["outage"] / 2 > 0:
+                self.first = ahead(self.first, int(heard["outage"] + 2 * heard["longest_gap"]))
             interval = _interval((count - int(self.first[0])) // 3)
             self.stop = ahead(self.first, _MAX_PACE * interval)
             if settings.silent_alerts == "auto" and self.stop[_LATE] > self.first[_LATE]:
                 self._check_alerts(ledger, np.arange(self.first[_LATE], self.stop[_LATE]))
+        self.alerts["seen"] &= heard["overdue"] < _MOST_OVERDUE
         heard["outage"] = heard["made_up"] = 0
         self.since, self.tick = count, count + interval
 

@@ -1,4 +1,4 @@
-"""Caps what one reporter can teach, and lowers the cap for those whom analysts overrule."""
+"""Caps how many labels one reporter can give, and trusts less those whom analysts overrule."""
 
 import math
 

@@ -17,6 +17,7 @@ from filter.batches import Array, Struct, struct
 from filter.compiled import inner, kernel
 from filter.records.labels import BAD
 from filter.records.steps import Act
+from filter.records.verdicts import Action
 from filter.settings import LabelSettings, seconds
 
 Meaning = Literal["good", "unknown", "undecided"]
@@ -33,6 +34,7 @@ _OCTAVES, _BINS_PER_OCTAVE = 32, 8
 _BINS = _OCTAVES * _BINS_PER_OCTAVE
 # Feedback has stalled after this many usual gaps between labels, and this many of the longest.
 _USUAL_GAPS, _LONGEST_GAPS = 12, 3
+_ACTIONS = len(Action)
 
 # Of labels on events that got through, and that no audit asked for. Gaps are in events.
 HEARD = struct(
@@ -45,6 +47,10 @@ HEARD = struct(
     # Of stalls that have ended: the events in them, and how many of those the backlog has made up.
     outage="f8",
     made_up="f8",
+    # By action: the bad events that scores have foretold since the last report on such an event,
+    # and that sum when any label last came.
+    unanswered=("f8", (_ACTIONS,)),
+    overdue=("f8", (_ACTIONS,)),
 )
 
 
@@ -93,7 +99,15 @@ def listen(
     for step in steps:
         count += step.act == Act.SCORE
         verdict = verdicts[step.example]
-        if step.act != Act.LEARN or step.assumed or not seen[verdict.action] or verdict.audit:
+        if step.act != Act.LEARN:
+            heard.unanswered[verdict.action] += verdict.score * (step.act == Act.SCORE)
+            continue
+        if step.assumed:
+            continue
+        for action in range(_ACTIONS):
+            heard.unanswered[action] *= action > verdict.action
+            heard.overdue[action] = heard.unanswered[action]
+        if not seen[verdict.action] or verdict.audit:
             continue
         gap = count - heard.last_count if heard.labels else 0
         if _has_stalled(heard, count):

@@ -156,15 +156,15 @@ def learn(
 
 
 @routine
-def unlearn(learner: Learners, features: Array, pull: float) -> None:
-    """Take back an example that was learned with this slope, at today's step sizes."""
+def unlearn(learner: Learners, features: Array, pull: float, haste: float) -> None:
+    """Take back an example that was learned with this slope and haste, at today's step sizes."""
     state = learner.state[0]
     if state.batch > 1:
         return gather(learner, features, -pull)
     if state.step > Step.ADAGRAD:
-        return descend(learner, features, -pull, 1.0)
+        return descend(learner, features, -pull, haste)
     # It adds nothing to the squares, or the way back would be shorter than the way there.
-    pace = _pace(state, 1.0)
+    pace = _pace(state, haste)
     limit = np.float32(min(state.radius, _MAX_WEIGHT) / state.scale)
     for feature in features:
         weight, gradient = learner.weights[feature.index], np.float32(pull) * feature.value

@@ -20,12 +20,17 @@ _MIXER = struct(
     covariance=("f8", (_INPUTS, _INPUTS)),
     first_variance=("f8", (_INPUTS,)),
     gain=("f8", (_INPUTS,)),
+    high_scores="i8",  # that were labelled
+    # Assumed labels since the last label on a high score, and how many that usually is.
+    unbalanced="f8",
+    usual_unbalanced="f8",
 )
 # Each weight starts with this standard deviation, as a share of its first value.
 _DOUBT = 0.3
 _FIRST_INTERCEPT, _INTERCEPT_VARIANCE = -0.5, 1.0
 # With each label, this share of the first variance comes back, so the mixer never sets.
 _DRIFT = 5e-7
+_LEAST_RUN, _USUAL_RUNS = 50, 8
 # Beyond this, a float can no longer tell one score from the next.
 _MAX_LOG_ODDS = 30.0
 
@@ -45,6 +50,21 @@ def mix(mixer: Struct, margins: Array) -> float:
     for view in range(VIEWS):
         total += mixer.weights[view] * margins[view]
     return float(min(max(total, -_MAX_LOG_ODDS), _MAX_LOG_ODDS))
+
+
+@inner
+def sees_both_ends(mixer: Struct, score: float, assumed: bool) -> bool:
+    """Take note of a label. Returns whether high scores still get labels, as low ones do.
+
+    If alerts are stopped and nobody looks at them, the rest would teach that margins mean little.
+    """
+    limit = _LEAST_RUN + _USUAL_RUNS * mixer.usual_unbalanced
+    if score >= 0.5:
+        mixer.usual_unbalanced += (min(mixer.unbalanced, limit) - mixer.usual_unbalanced) / 20
+        mixer.unbalanced, mixer.high_scores = 0, mixer.high_scores + 1
+    else:
+        mixer.unbalanced += assumed
+    return bool(mixer.unbalanced <= limit or not mixer.high_scores)
 
 
 @routine

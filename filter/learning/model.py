@@ -10,8 +10,9 @@ from filter.batches import Array, Ragged, Struct, row_of, struct
 from filter.compiled import inner, kernel, routine
 from filter.learning.change import DETECTOR, haste, watch_loss
 from filter.learning.descent import Learners, Tuning, learn, learner_at, served_margin, unlearn
+from filter.learning.influence import INFLUENCE, REPORTERS, use_influence
 from filter.learning.losses import Loss, loss_of, sigmoid
-from filter.learning.mixer import learn_mix, mix, new_mixer
+from filter.learning.mixer import learn_mix, mix, new_mixer, sees_both_ends
 from filter.learning.passages import LENGTHS, excess, note_good_text, worst_passage
 from filter.learning.ranker import Ranker, learn_order, prioritise
 from filter.records.labels import BAD
@@ -58,6 +59,7 @@ class Model(NamedTuple):
     learners: Learners  # one for each view
     mixer: Array
     handicaps: Array
+    influence: Array
     detector: Array
     ranker: Ranker
     learned: Array  # how many good and bad labels
@@ -75,6 +77,7 @@ class Model(NamedTuple):
             Learners.untrained(settings.model, tunings, 1 << settings.model.bits),
             new_mixer([_TRUST[view] * (1 if logistic else _UNIT_MARGIN) for view in View]),
             np.zeros(LENGTHS),
+            np.zeros(REPORTERS, INFLUENCE),
             detector,
             Ranker.untrained(settings.ranker),
             np.zeros(2, np.int64),
@@ -162,8 +165,8 @@ def _take_back(
 ) -> None:
     for view in range(VIEWS):
         features = view_of(vectors, step.example, view)
-        unlearn(learner_at(model.learners, view), features, taught.pulls[view])
-    if served.version * _STALE >= _version(model):
+        unlearn(learner_at(model.learners, view), features, taught.pulls[view], taught.haste)
+    if taught.mixed:
         learn_mix(model.mixer[0], served.margins, step.replaces, -taught.weight)
     step.undone = taught.weight
 
@@ -177,19 +180,29 @@ def _learn(model: Model, vectors: Vectors, step: Struct, served: Struct, taught:
     model.learned[bad] += 1
     model.assumed[0] += step.assumed
 
-    importance = taught.weight = step.weight
+    importance, taught.haste, taught.learned = step.weight, haste(detector), True
+    if step.reporter:
+        # On the step's size, since AdaGrad would undo a factor on the gradient.
+        surprise = abs(bad - served.score)
+        step.weight = use_influence(
+            model.influence, step.reporter, step.weight, surprise, _version(model)
+        )
+        importance, taught.haste = 1.0, taught.haste * step.weight
+    taught.weight = step.weight
     if _odds_per_margin(model) != 1 and model.learned[bad] == _rarer(model):
         # These losses have no use for odds, and would leave all of a rare class at the margin −1.
         importance *= math.sqrt(_version(model) / _rarer(model) - 1 or 1.0)
     for view in range(VIEWS):
         learner, features = learner_at(model.learners, view), view_of(vectors, step.example, view)
         model.margins[view] = taught.pulls[view] = 0
-        if len(features):
+        if len(features) and taught.haste:
             # At today's weights: the served margin is stale, and steps from it overshoot.
-            before, pull = learn(learner, features, step.label, importance, haste(detector))
+            before, pull = learn(learner, features, step.label, importance, taught.haste)
             model.margins[view], taught.pulls[view] = before, pull
     step.hindsight = mix(model.mixer[0], model.margins)
-    if served.version * _STALE >= _version(model):
+    fair = sees_both_ends(model.mixer[0], served.score, step.assumed)
+    taught.mixed = fair and served.version * _STALE >= _version(model)
+    if taught.mixed:
         learn_mix(model.mixer[0], served.margins, step.label, step.weight)
     if not bad:
         words = view_of(vectors, step.example, View.WORDS.value)

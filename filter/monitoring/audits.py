@@ -43,6 +43,9 @@ class Audits(NamedTuple):
         usual_harm = sums["harm"][:, 1].sum() / sums["weight"][:, 1].sum()
         weights = _totals(sums["weight"], sums["weight2"], typical)
         harms = _totals(sums["harm"], sums["harm2"], typical * (usual_harm or 1))
+        # Where none was found, there may be none.
+        weights[: _DRAWS // 20, (sums["labels"] == 0) & (labelled > 0)[:, None]] = 0
+        harms[weights == 0] = 0
         # Scaled to each action's real count, which also allows for audits that nobody has worked.
         scale = self.events[:, None] / weights.sum(axis=2, keepdims=True)
         good, bad = np.moveaxis(weights * scale, 2, 0)

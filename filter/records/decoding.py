@@ -52,7 +52,9 @@ def decode_events(rows: Rows, roles: Roles, ids: pa.Array | None = None) -> Deco
     fields.append((Role.AMOUNT, Column("amount", known, pa.array(amount[known]))))
     times = (part for column in aside[Role.TIME] for part in values.as_times(rows, column))
     events = Events(
-        Ragged.from_strings(values.ids(rows, aside[Role.ID]) if ids is None else ids),
+        Ragged.from_strings(
+            values.ids(rows, aside[Role.ID], roles.id_field) if ids is None else ids
+        ),
         values.dense(rows, times, np.nan),
         *_cells(rows.count, fields),
         {_field(column.name): column.name for _, column in fields},

@@ -28,6 +28,11 @@ class Events(NamedTuple):
         no_text = Ragged.with_lengths(no_rows, np.uint8)
         return cls(no_text, np.zeros(0), Ragged.with_lengths(no_rows, CELL), no_text, {})
 
+    def with_own_names(self) -> "Events":
+        """Without the names that only the rest of its batch had."""
+        fields = np.unique(self.cells.items["field"]).tolist()
+        return self._replace(names={field: self.names[field] for field in fields})
+
     def strings(self) -> pa.Array:
         """Each cell's text, which is empty for a number."""
         ends = np.cumsum(self.cells.items["stop"] - self.cells.items["start"], dtype=np.int64)

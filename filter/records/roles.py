@@ -58,6 +58,10 @@ class Roles:
         self._folded = {name.lower(): role for name, role in self.mapped.items()}
         self.of = lru_cache(maxsize=4096)(self._of)
 
+    @property
+    def id_field(self) -> str:
+        return next((name for name, role in self.mapped.items() if role == Role.ID), "id")
+
     def is_text(self, name: str) -> bool:
         """Whether the field's values stay as written: the card 007 is not the card 7."""
         return self.of(name) not in (None, Role.TIME, Role.AMOUNT, Role.NUMBER, Role.LOSS)

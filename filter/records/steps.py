@@ -9,7 +9,7 @@ from enum import IntEnum
 import numpy as np
 
 from filter.batches import Array, concat, struct, take
-from filter.records.labels import ASSUMED
+from filter.records.labels import ASSUMED, REPORTED
 from filter.records.vectors import VIEWS
 
 
@@ -25,6 +25,7 @@ STEP = struct(
     loss="f8",  # the harm done, or NaN
     delay="f8",  # from the profiles: how old the event is on the stream's clock
     hindsight="f8",  # from the model: its log odds just before it learns
+    reporter="i8",  # the hash of their name, if the label is a report that has one
     weight="f4",
     undone="f4",  # from the model: the weight of the label that this one corrects
     act="u1",
@@ -35,7 +36,7 @@ STEP = struct(
     alarm="?",  # from the model: whether this label showed that the loss has risen
 )
 # What an event's label did to the model, so that a correction can take it back.
-TAUGHT = struct(weight="f4", pulls=("f4", (VIEWS,)))
+TAUGHT = struct(weight="f4", haste="f4", pulls=("f4", (VIEWS,)), learned="?", mixed="?")
 
 
 def scoring_steps(new: Array) -> Array:
@@ -48,6 +49,7 @@ def lesson_steps(examples: Array, labels: Array, replaces: Array, was_assumed: A
     steps = np.zeros(len(examples), STEP)
     steps["example"], steps["act"], steps["label"] = examples, Act.LEARN, labels["value"]
     steps["loss"], steps["weight"] = labels["loss"], labels["weight"]
+    steps["reporter"] = np.where(labels["rank"] == REPORTED, labels["by"], 0)
     steps["assumed"] = labels["rank"] == ASSUMED
     steps["replaces"], steps["was_assumed"] = replaces, was_assumed
     return steps

@@ -15,6 +15,7 @@ from filter.batches import Array
 
 # Sizes beyond these mean nothing more, and would overflow when squared or divided by.
 _HUGE, _TINY = 1e15, 1e-15
+_MAX_ID_BYTES = 1000
 # The years 1 and 9999, in seconds from 1970.
 FIRST_TIME, LAST_TIME = -62135596800, 253402300799
 
@@ -61,7 +62,7 @@ def dense(rows: Rows, columns: Iterable[Column], absent: Any, dtype: Any = np.fl
     return values
 
 
-def ids(rows: Rows, columns: Iterable[Column]) -> pa.Array:
+def ids(rows: Rows, columns: Iterable[Column], field: str = "id") -> pa.Array:
     """Each row's id as text. A row without exactly one is a problem."""
     parts = [
         part
@@ -74,8 +75,11 @@ def ids(rows: Rows, columns: Iterable[Column]) -> pa.Array:
     ]
     owners = np.concatenate([np.zeros(0, np.int64), *(part.rows for part in parts)])
     counts = np.bincount(owners, minlength=rows.count)
-    rows.refuse(np.flatnonzero(counts == 0), "no id")
+    rows.refuse(np.flatnonzero(counts == 0), f"no id in the field {field}")
     rows.refuse(np.flatnonzero(counts > 1), "more than one id")
+    for part in parts:
+        long = pc.binary_length(part.values).to_numpy() > _MAX_ID_BYTES
+        rows.refuse(part.rows[long], f"more than {_MAX_ID_BYTES:,} bytes", part.name)
     places = np.full(rows.count, len(owners))
     places[owners] = np.arange(len(owners))
     return pa.concat_arrays([*(part.values for part in parts), pa.array([""])]).take(places)

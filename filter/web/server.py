@@ -13,7 +13,9 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from filter.daemon import Daemon
-from filter.errors import FilterError
+from filter.errors import FilterError, UsageError
+
+_LOOPBACK = {"127.0.0.1", "::1", "localhost"}
 
 
 def application(daemon: Daemon) -> Starlette:
@@ -31,7 +33,23 @@ def application(daemon: Daemon) -> Starlette:
     def status(request: Request) -> Response:
         return JSONResponse(daemon.status())
 
-    routes = {"/healthz": health, "/readyz": readiness, "/metrics": metrics, "/v1/status": status}
+    def explain(request: Request) -> Response:
+        # It shows an event's content. The host's name is checked against DNS rebinding.
+        if not request.client or {request.client.host, request.url.hostname} - _LOOPBACK:
+            return PlainTextResponse("only for a client on this machine\n", 403)
+        query = request.query_params
+        try:
+            return JSONResponse(daemon.explain(query.get("subject", ""), query.get("stream")))
+        except UsageError as error:
+            return PlainTextResponse(str(error), 400)
+
+    routes = {
+        "/v1/explain": explain,
+        "/healthz": health,
+        "/readyz": readiness,
+        "/metrics": metrics,
+        "/v1/status": status,
+    }
     return Starlette(routes=[Route(path, handler) for path, handler in routes.items()])
 
 

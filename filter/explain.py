@@ -1,0 +1,81 @@
+"""The full account of one event's score."""
+
+import math
+import time
+from typing import Any, TypeVar
+
+import msgspec
+import pyarrow as pa
+
+from connectors.transport import Record
+from connectors.writers import json_objects
+from filter.batches import Ragged
+from filter.errors import UsageError
+from filter.hashing import hash_rows
+from filter.intake import read_events
+from filter.records.labels import BAD
+from filter.records.roles import Roles
+from filter.records.verdicts import verdict_table
+from filter.scoring import Scored
+from filter.state import State
+from filter.stream import Stream
+
+Item = TypeVar("Item")
+
+_CAUSES = 25
+_RANKS = ("assumed from silence", "reported", "established")
+
+
+def explain(state: State, subject: str, stream: str | None) -> dict[str, Any]:
+    """`subject` is the id of an event in the ledger, or an event as a JSON object."""
+    streams = state.engine.streams
+    if stream is not None and stream not in streams:
+        raise UsageError(f"no stream is named {stream}; there are: {', '.join(streams)}")
+    candidates = [streams[stream]] if stream else list(streams.values())
+    if subject.lstrip().startswith("{"):
+        return _explain_event(state, subject, candidates)
+    key = int(hash_rows(Ragged.from_strings(pa.array([subject])))[0])
+    known = [(own, found) for own in candidates if (found := own.find(key))]
+    if not known:
+        raise UsageError(f"the ledger has no event {subject}: it never came, or it has expired")
+    own, (scored, label) = _only(known)
+    if label is None:
+        return _account(own, scored)
+    said = f"{'bad' if label['value'] == BAD else 'good'}, {_RANKS[label['rank']]}"
+    return _account(own, scored) | {"label": said}
+
+
+def _explain_event(state: State, text: str, candidates: list[Stream]) -> dict[str, Any]:
+    stream = _only([own for own in candidates if own.events] or candidates)
+    settings = state.engine.settings
+    roles = Roles(state.roles[stream.name], settings.mail)
+    try:
+        event = {roles.id_field: "(not sent)"} | msgspec.json.decode(text)
+    except msgspec.DecodeError as error:
+        raise UsageError(f"the event is not JSON: {error}") from error
+    record = Record("", 0, 0, int(time.time() * 1000), msgspec.json.encode(event))
+    events, _, letters = read_events([record], roles, settings)
+    for letter in letters:
+        raise UsageError(letter.cause)
+    return _account(stream, stream.preview(events))
+
+
+def _only(found: list[Item]) -> Item:
+    if len(found) > 1:
+        raise UsageError("that fits more than one stream; say which with --stream")
+    return found[0]
+
+
+def _account(stream: Stream, scored: Scored) -> dict[str, Any]:
+    (verdict,) = json_objects(
+        verdict_table(stream.name, scored.events.ids, scored.verdicts, scored.reasons)
+    )
+    score, causes = stream.scorer.account(stream.state.model, scored, _CAUSES)
+    explained = sum(weight for _, weight in causes)
+    rest = ("everything else", math.log(score / (1 - score)) - explained)
+    return {
+        "verdict": msgspec.json.decode(verdict),
+        "label": None,
+        "score_now": score,
+        "causes_now": [{"reason": reason, "weight": weight} for reason, weight in [*causes, rest]],
+    }
