@@ -25,7 +25,7 @@ kafka: install
 	$(BIN)/python -m tests.broker
 
 # make bench DATA=folder [ONLY=detection]
-ONLY ?= detection evasion ageing priority drift regret
+ONLY ?= detection evasion ageing priority drift regret regimes operating
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	for name in $(ONLY); do $(BIN)/python -m benchmarks.$$name "$(DATA)" || exit; done

@@ -12,6 +12,7 @@ from filter.errors import StateError
 from filter.packing import DamagedError, pack, unpack
 from filter.records.labels import Labels
 from filter.scoring import Scored
+from filter.settings import first_difference
 from filter.state import FORMAT_VERSION, State
 
 logger = logging.getLogger(__name__)
@@ -129,9 +130,8 @@ class Journal:
                 f"{where} builds on other state than {self._state.folder} holds. Every worker "
                 "must start from a copy of the same state folder, or all from an empty one"
             )
-        for key, ours in self._learning.items():
-            if (theirs := envelope.learning[key]) != ours:
-                raise StateError(f"{where} was written with {key} = {theirs}, not {ours}")
+        if difference := first_difference(self._learning, envelope.learning):
+            raise StateError(f"{where} was written with {difference}")
         if isinstance(entry, EventEntry) and entry.stream not in self._state.engine.streams:
             raise StateError(f"{where} has the stream {entry.stream}, and the settings don't")
         return entry

@@ -196,11 +196,24 @@ class Settings(Section, frozen=True):
 
     def learning(self) -> dict[str, Any]:
         """The settings that decide what is learned from a journal, by dotted key."""
-        return {
+        retentions = {
+            f"streams.{name}.retention": stream.retention
+            for name, stream in self.streams.items()
+            if stream.retention
+        }
+        return retentions | {
             f"{section}.{key}": value
             for section in ("model", "ranker", "drift", "profiles", "ledger", "labels")
             for key, value in msgspec.structs.asdict(getattr(self, section)).items()
         }
+
+
+def first_difference(ours: dict[str, Any], theirs: dict[str, Any]) -> str | None:
+    """How their learning settings differ from ours, if they do."""
+    for key in ours | theirs:
+        if ours.get(key) != theirs.get(key):
+            return f"{key} = {theirs.get(key)}, not {ours.get(key)}"
+    return None
 
 
 def load_settings(

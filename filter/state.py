@@ -21,7 +21,7 @@ from filter.feedback.shelf import open_database
 from filter.packing import DamagedError, pack, unpack
 from filter.records.labels import Labels
 from filter.records.roles import overlaid
-from filter.settings import RoleSettings, Settings
+from filter.settings import RoleSettings, Settings, first_difference
 from filter.stream import Learned
 
 logger = logging.getLogger(__name__)
@@ -131,12 +131,11 @@ class State:
         return None
 
     def _check(self, snapshot: _Snapshot) -> None:
-        for key, value in self.engine.settings.learning().items():
-            if value != (saved := snapshot.learning[key]):
-                raise UsageError(
-                    f"the state in {self.folder} was learned with {key} = {saved}, not {value}. "
-                    "Set it back, or use another state folder"
-                )
+        if difference := first_difference(self.engine.settings.learning(), snapshot.learning):
+            raise UsageError(
+                f"the state in {self.folder} was learned with {difference}. "
+                "Set it back, or use another state folder"
+            )
         if lost := snapshot.streams.keys() - self.engine.streams.keys():
             raise UsageError(
                 f"the state in {self.folder} has the stream {min(lost)}, and the settings don't"
