@@ -125,7 +125,7 @@ def hostile_reporter(world):
 
     scattered = np.random.default_rng(0).choice(later, 1000, replace=False)
     for name, victims in (("scattered", scattered), ("in a row", later[:1000])):
-        result = f"{recall(victims)}; {recall(left_out=victims)} with those unlabelled, {recall()} with true labels"
+        result = f"{recall(victims)}; unlabelled {recall(left_out=victims)}; true labels {recall()}"
         yield [f"A reporter calls 1,000 spams ham, {name}: recall", result]
 
 

@@ -39,6 +39,7 @@ class Learned(NamedTuple):
     maturing: Maturing
     reporters: Reporters
     monitors: Monitors
+    names: dict[int, str]  # of the fields that the profiles and monitors may speak of
 
 
 class Answers(NamedTuple):
@@ -60,6 +61,7 @@ class Stream:
             Maturing(),
             Reporters(),
             Monitors(),
+            {},
         )
         self.ledger = Ledger(database, name, Scored, settings.ledger.max_events)
         self.scorer = Scorer(name, settings, rules)
@@ -97,7 +99,7 @@ class Stream:
             "audits": monitors.audits.figures(),
             "ranker": model.ranker.figures(),
             "drift": {
-                "shifts": monitors.drift.shifts(),
+                "shifts": monitors.drift.shifts(self.state.names),
                 "unseen_words": self.scorer.novelty.share(),
                 "alarm_counts": dict(monitors.alarm_counts),
                 "alarms": msgspec.to_builtins(monitors.alarms),
@@ -117,7 +119,7 @@ class Stream:
     def preview(self, events: Events) -> Scored:
         """Score events, each seeing those before it, and change nothing that is learned."""
         profiles, model, deciding, *_ = self.state
-        keys = hash_rows(events.ids)
+        keys, events = hash_rows(events.ids), self._with_all_names(events)
         new = self._unseen(keys)
         run = Run(scoring_steps(new), keys, new, [], np.zeros(len(keys), TAUGHT))
         with restoring(profiles, events.content):
@@ -155,7 +157,7 @@ class Stream:
         self, keys: Array, events: Events, served: Scored | None, due: Due
     ) -> tuple[Answers, Labels]:
         """The same, between two ticks."""
-        first = self.events
+        first, events = self.events, self._with_all_names(events)
         rows, new = self.ledger.index.admit(keys)
         fresh = np.flatnonzero(new)
         ruling, positions, unmatched = self._join(due, first, fresh)
@@ -178,13 +180,28 @@ class Stream:
         self.state = self.state._replace(model=self.state.model.with_room(len(lessons)))
         parts = (*self.state[:3], run)
         scored = self.scorer.follow(*parts, served) if served else self.scorer.score(*parts, events)
-        self._watch(first, run.steps, [scored, *past])
+        self._watch(first, run.steps, events.names, [scored, *past])
+        self._keep_names(events.names)
         receipts = Receipts(
             keys, _content_hashes(events), scored.context.moments, scored.verdicts, scored.reasons
         )
         kept = slice(None) if new.all() else fresh
         self.ledger.add(take(scored, kept), take(receipts, kept), ruling, take(taught, examples))
         return self._first_answers(receipts, rows, new), unmatched
+
+    def _with_all_names(self, events: Events) -> Events:
+        """A field that every event of a batch lacks can still be among their reasons."""
+        return events._replace(names=self.state.names | events.names)
+
+    def _keep_names(self, names: dict[int, str]) -> None:
+        profiles, kept = self.state.profiles, self.state.names
+        if names.keys() != kept.keys():
+            used = {
+                *profiles.norms["field"].tolist(),
+                *self.state.monitors.drift.fields["field"].tolist(),
+            }
+            kept.clear()
+            kept.update({field: name for field, name in names.items() if field in used})
 
     def _join(self, due: Due, first: int, fresh: Array) -> tuple[Ruling, Array, Labels]:
         """The labels that count, given and assumed, with their positions; and the unmatched."""
@@ -205,13 +222,15 @@ class Stream:
         unmatched = take(due.labels, np.flatnonzero(rows[: size(due)] == NOWHERE))
         return ruling, positions[order[counting]], unmatched
 
-    def _watch(self, first: int, steps: Array, examples: list[Scored]) -> None:
+    def _watch(
+        self, first: int, steps: Array, names: dict[int, str], examples: list[Scored]
+    ) -> None:
         verdicts = concat([batch.verdicts for batch in examples])
         moments = concat([batch.context.moments for batch in examples])
         amounts = concat([batch.events.amounts() for batch in examples])
         maturing = self.state.maturing
         listen(maturing.heard, maturing.seen(), first, steps, verdicts, moments)
-        events, predictions = examples[0].events, examples[0].predictions
+        events, predictions = examples[0].events._replace(names=names), examples[0].predictions
         self.state.monitors.watch(first, steps, events, predictions, verdicts, amounts)
 
     def _first_answers(self, receipts: Receipts, rows: Array, new: Array) -> Answers:

@@ -118,6 +118,14 @@ def test_reasons_name_the_word_the_field_or_the_fact_that_mattered():
         assert verdict["reasons"][0]["weight"] > 0
 
 
+def test_a_missing_field_is_named_even_if_its_whole_batch_lacks_it():
+    events = [
+        {"amount": 5, "device": None if n % 4 == 0 else "a", "label": n % 4 == 0}
+        for n in range(401)
+    ]
+    assert replayed(events, batch=1)["reasons"][-1].as_py()[0]["reason"] == "device: missing"
+
+
 def test_explain_accounts_for_the_whole_score_of_an_id_or_an_event():
     events = traffic("payment", 3000)
     cli("replay", write_jsonl("events.jsonl", events), "--state", "state", *OPTIONS)

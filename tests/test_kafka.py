@@ -50,8 +50,8 @@ def test_scores_of_a_new_campaign_rise_once_it_is_labelled(deployment):
     deployment.send("messages", after)
 
     verdicts = {verdict["id"]: verdict for verdict in deployment.verdicts_for(after)}
-    assert max(verdicts[event["id"]]["score"] for event in before) < 0.5
-    assert min(verdicts[event["id"]]["score"] for event in after) > 0.7
+    first, later = ([verdicts[event["id"]]["score"] for event in part] for part in (before, after))
+    assert min(later) > max(0.7, max(first) + 0.1)
     assert worker.stop() == 0
     alerts = deployment.read("alerts")
     assert {r.key.decode() for r in alerts} == {

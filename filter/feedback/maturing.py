@@ -10,9 +10,10 @@ import msgspec
 import numpy as np
 from msgspec import field
 
-from filter.batches import Array, struct
+from filter.batches import Array
 from filter.feedback import silence
 from filter.feedback.index import NOWHERE
+from filter.feedback.leaks import LEAK, MOST_OVERDUE, look_for_leaks
 from filter.feedback.ledger import Ledger
 from filter.feedback.silence import HEARD, LANES
 from filter.records.labels import ASSUMED, GOOD, LABEL
@@ -25,14 +26,6 @@ _SHORTEST, _LONGEST = 16, 16_384
 _MAX_PACE = 4
 # An event that scores this much is always learned, as it has much to teach.
 _TELLING_SCORE = 0.02
-# Alerts get through to people if nobody works them, and yet this share of those that the scores
-# call bad gets reported. Once that is found, a lower share keeps it so.
-_SEEN, _STILL_SEEN, _FEWEST_REPORTS, _WORKED = 0.25, 0.1, 3, 0.01
-_ALERT_MEMORY = 1000
-# They no longer do once this many go unreported in a row, while other labels come.
-_MOST_OVERDUE = 15
-_LATE = LANES // 2  # the lane that looks for their reports
-_ALERTS = struct(expected="f8", reported="f8", worked="f8", seen="?")
 
 
 class Age(NamedTuple):
@@ -42,7 +35,7 @@ class Age(NamedTuple):
 
 class Maturing(msgspec.Struct):
     heard: Array = field(default_factory=lambda: np.zeros(1, HEARD))
-    alerts: Array = field(default_factory=lambda: np.zeros(len(Action), _ALERTS))
+    leaks: Array = field(default_factory=lambda: np.zeros(len(Action), LEAK))
     # A lane's rows `first` to `stop` mature evenly while the count goes from `since` to `tick`.
     first: Array = field(default_factory=lambda: np.zeros(LANES, np.int64))
     stop: Array = field(default_factory=lambda: np.zeros(LANES, np.int64))
@@ -59,53 +52,36 @@ class Maturing(msgspec.Struct):
         index.floor = _older_than(ledger, index.oldest, reach, now - max(retention, least.seconds))
 
         meaning = silence.meaning(heard, settings)
-        self.first = self.stop = self.stop.clip(old_enough if meaning == "unknown" else 0).clip(
-            index.oldest
-        )
-        interval = _interval(count // (4 if meaning == "unknown" else 16))
+        passed_over = max(index.oldest, old_enough if meaning == "unknown" else 0)
+        self.first = self.stop = self.stop.clip(passed_over)
         if meaning == "good" and heard["labels"]:
-            # Time stands still at the last label, so a dead feed matures nothing.
-            limits = heard["last_time"] - silence.maturities(heard, settings).clip(least.seconds)
-
-            def ahead(starts: Array, rows: int) -> Array:
-                lanes = zip(starts.tolist(), limits, strict=True)
-                return np.array(
-                    [_older_than(ledger, s, min(s + rows, old_enough), t) for s, t in lanes]
-                )
-
-            # What was reported during a stall and never arrived must not pass for silence.
-            if heard["made_up"] < heard["outage"] / 2 > 0:
-                self.first = ahead(self.first, int(heard["outage"] + 2 * heard["longest_gap"]))
-            interval = _interval((count - int(self.first[0])) // 3)
-            self.stop = ahead(self.first, _MAX_PACE * interval)
-            if settings.silent_alerts == "auto" and self.stop[_LATE] > self.first[_LATE]:
-                self._check_alerts(ledger, np.arange(self.first[_LATE], self.stop[_LATE]))
-        self.alerts["seen"] &= heard["overdue"] < _MOST_OVERDUE
+            interval = self._plan_lanes(ledger, settings, least)
+        else:
+            interval = _interval(count // (4 if meaning == "unknown" else 16))
+        self.leaks["found"] &= (heard["overdue"] < MOST_OVERDUE) & (meaning == "good")
         heard["outage"] = heard["made_up"] = 0
         self.since, self.tick = count, count + interval
 
-    def _check_alerts(self, ledger: Ledger[Any], rows: Array) -> None:
-        """Find out from the rows that are about to mature whether alerts reach people anyway.
+    def _plan_lanes(self, ledger: Ledger[Any], settings: LabelSettings, least: Age) -> int:
+        """Choose the rows that mature next. Returns the number of events to spread them over."""
+        heard, count = self.heard[0], ledger.index.count
+        # Time stands still at the last label, so a dead feed matures nothing.
+        limits = heard["last_time"] - silence.maturities(heard, settings).clip(least.seconds)
 
-        If they do, their reports are learned, and without their silence the model would drift
-        towards alerting on everything.
-        """
-        verdicts, rulings = ledger.receipts.take(rows).verdicts, ledger.index.labels(rows)
-        for action in (Action.REVIEW, Action.BLOCK):
-            # If blocked events get through, so do those that are only held.
-            record, own = self.alerts[action], verdicts["action"] >= action
-            labels = ledger.labels_of(rulings[own & (rulings != NOWHERE)])
-            labels = labels[labels["rank"] != ASSUMED]
-            worked = labels["by_analyst"] | (labels["value"] == GOOD)
-            keep = 1 - min(own.sum() / _ALERT_MEMORY, 1)
-            record["expected"] = keep * record["expected"] + verdicts["score"][own].sum()
-            record["reported"] = keep * record["reported"] + np.sum(~worked)
-            record["worked"] = keep * record["worked"] + np.sum(worked)
-            # Scores that rest on reports alone can't rightly expect more of them than there are.
-            informed = self.heard["by_delay"][0, 0].any()
-            enough = (_STILL_SEEN if record["seen"] else _SEEN) * record["expected"] * informed
-            plain = record["reported"] >= max(enough, _FEWEST_REPORTS)
-            record["seen"] = plain and record["worked"] < _WORKED * record["reported"]
+        def mature_up_to(rows: int) -> Array:
+            reaches = np.minimum(self.first + rows, count - least.events)
+            lanes = zip(self.first.tolist(), reaches.tolist(), limits, strict=True)
+            return np.array([_older_than(ledger, *lane) for lane in lanes])
+
+        # What was reported during a stall and never arrived must not pass for silence.
+        if heard["outage"] and heard["made_up"] < heard["outage"] / 2:
+            self.first = mature_up_to(int(heard["outage"] + 2 * heard["longest_gap"]))
+        interval = _interval((count - int(self.first[0])) // 3)
+        self.stop = mature_up_to(_MAX_PACE * interval)
+        middle = np.arange(self.first[LANES // 2], self.stop[LANES // 2])
+        if settings.silent_alerts == "auto" and len(middle):
+            look_for_leaks(self.leaks, ledger, middle, knows_good=heard["by_delay"][0].any())
+        return interval
 
     def due(self, ledger: Ledger[Any], counts: range, sample: float) -> tuple[Array, Array]:
         """The good labels to assume before the events with these numbers, and before which each."""
@@ -134,19 +110,18 @@ class Maturing(msgspec.Struct):
 
     def seen(self) -> Array:
         """By action, whether somebody who could report an event has seen it."""
-        return np.asarray(self.alerts["seen"] | (np.arange(len(Action)) == Action.ALLOW))
+        return np.asarray(self.leaks["found"] | (np.arange(len(Action)) == Action.ALLOW))
 
     def figures(self, count: int, settings: LabelSettings) -> dict[str, Any]:
         heard = self.heard[0]
         meaning = silence.meaning(heard, settings)
+        latest = float(silence.maturities(heard, settings)[-1])
         return {
             "silence": meaning,
             "applies_to": [str(action) for action in Action if self.seen()[action]],
             "assuming": meaning == "good" and not silence.has_stalled(heard, count),
             "stalled": silence.has_stalled(heard, count),
-            "maturity": float(silence.maturities(heard, settings)[-1])
-            if meaning == "good"
-            else None,
+            "maturity": latest if meaning == "good" else None,
         }
 
 

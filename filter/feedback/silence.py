@@ -113,7 +113,7 @@ def listen(
         if _has_stalled(heard, count):
             heard.outage += gap
             # A feed that comes in daily batches stalls only the first few times.
-            heard.longest_gap = max(heard.longest_gap, gap / _LONGEST_GAPS / 2)
+            heard.longest_gap = max(2 * heard.longest_gap, gap / _LONGEST_GAPS / 2)
         elif heard.outage and gap < heard.usual_gap:
             heard.made_up += heard.usual_gap - gap
         else:

@@ -44,7 +44,6 @@ _FIELD = struct(
     windows="i8",
     suspect="i8",
     field="u4",
-    name="S128",
 )
 _PROGRESS = struct(events="i8", used="i8", version="i8")
 SHIFT = struct(example="i8", field="u4")
@@ -65,21 +64,17 @@ class Drift(NamedTuple):
     ) -> list[tuple[int, str]]:
         """Take in newly scored events. Returns each field that moved, with the event it was at."""
         found = np.zeros((len(steps) // WINDOW + 1) * len(self.fields), SHIFT)
-        known = self._names()
         found = found[: _watch(self, steps, content, predictions, found)]
-        used = self.fields[1 : self.progress["used"][0]]
-        for slot in np.flatnonzero(used["name"] == b""):
-            used["name"][slot] = names[used["field"][slot]].encode()
-        every = {**known, **names} if len(found) else {}
-        return [(example, every[field]) for example, field in found.tolist()]
+        return [(example, _name(field, names)) for example, field in found.tolist()]
 
-    def shifts(self) -> dict[str, float]:
+    def shifts(self, names: Mapping[int, str]) -> dict[str, float]:
         """Each field's latest distance from its reference, from 0 to 1."""
-        return dict(zip(self._names().values(), self.fields["shift"].tolist(), strict=False))
+        used = self.fields[["field", "shift"]][: self.progress["used"][0]]
+        return {_name(field, names): shift for field, shift in used.tolist()}
 
-    def _names(self) -> dict[int, str]:
-        used = self.fields[["field", "name"]][1 : self.progress["used"][0]].tolist()
-        return {SCORE: "(score)"} | {field: name.decode(errors="ignore") for field, name in used}
+
+def _name(field: int, names: Mapping[int, str]) -> str:
+    return "(score)" if field == SCORE else names[field]
 
 
 @kernel
