@@ -73,7 +73,7 @@ def test_assumptions_depend_on_neither_batches_nor_restarts():
     events = traffic("message", 3000)
     column = [event | {"label": event["label"] or None} for event in events]
     whole = replayed(column)
-    assert whole["model"][-1].as_py() > 2 * truth(events).sum()
+    assert whole["model"][-1].as_py() > 1.5 * truth(events).sum()
     assert replayed(column, batch=37).equals(whole)
     assert pa.concat_tables(
         replayed(p, state=Path("state")) for p in (column[:1701], column[1701:])

@@ -18,15 +18,14 @@ from filter.records.verdicts import Action
 # reported. Once that is found, a lower share keeps it so.
 _REPORTED, _STILL_REPORTED, _FEWEST_REPORTS, _WORKED = 0.25, 0.1, 3, 0.01
 _MEMORY = 1000  # alerts
-# They no longer do once this many go unreported in a row, while other labels come.
-MOST_OVERDUE = 15
 
-# One for each action, over the alerts with that action or a stronger one.
-LEAK = struct(expected="f8", reported="f8", worked="f8", found="?")
+# One for each action, over the alerts with that action or a stronger one. Only those from
+# before `until`, when the newest reported one came, are known to have got through.
+LEAK = struct(expected="f8", reported="f8", worked="f8", until="f8", found="?")
 
 
 def look_for_leaks(leaks: Array, ledger: Ledger[Any], rows: Array, knows_good: bool) -> None:
-    """Take in rows that are about to mature. `knows_good`: whether any label has said good."""
+    """Take in rows that are old enough for reports. `knows_good`: whether any label has said good."""
     verdicts, rulings = ledger.receipts.take(rows).verdicts, ledger.index.labels(rows)
     for action in (Action.REVIEW, Action.BLOCK):
         leak, own = leaks[action], verdicts["action"] >= action

@@ -13,7 +13,7 @@ from msgspec import field
 from filter.batches import Array
 from filter.feedback import silence
 from filter.feedback.index import NOWHERE
-from filter.feedback.leaks import LEAK, MOST_OVERDUE, look_for_leaks
+from filter.feedback.leaks import LEAK, look_for_leaks
 from filter.feedback.ledger import Ledger
 from filter.feedback.silence import HEARD, LANES
 from filter.records.labels import ASSUMED, GOOD, LABEL
@@ -39,6 +39,7 @@ class Maturing(msgspec.Struct):
     # A lane's rows `first` to `stop` mature evenly while the count goes from `since` to `tick`.
     first: Array = field(default_factory=lambda: np.zeros(LANES, np.int64))
     stop: Array = field(default_factory=lambda: np.zeros(LANES, np.int64))
+    checked: int = 0  # for leaks, up to this row
     since: int = 0
     tick: int = _SHORTEST
 
@@ -55,10 +56,14 @@ class Maturing(msgspec.Struct):
         passed_over = max(index.oldest, old_enough if meaning == "unknown" else 0)
         self.first = self.stop = self.stop.clip(passed_over)
         if meaning == "good" and heard["labels"]:
+            if settings.silent_alerts == "auto":
+                typical = silence.maturities(heard, settings)[LANES // 2]
+                self._check_alerts(ledger, now - max(typical, least.seconds), least)
             interval = self._plan_lanes(ledger, settings, least)
         else:
             interval = _interval(count // (4 if meaning == "unknown" else 16))
-        self.leaks["found"] &= (heard["overdue"] < MOST_OVERDUE) & (meaning == "good")
+        self.leaks["found"] &= meaning == "good"
+        self.leaks["until"] = heard["answered"]
         heard["outage"] = heard["made_up"] = 0
         self.since, self.tick = count, count + interval
 
@@ -78,10 +83,15 @@ class Maturing(msgspec.Struct):
             self.first = mature_up_to(int(heard["outage"] + 2 * heard["longest_gap"]))
         interval = _interval((count - int(self.first[0])) // 3)
         self.stop = mature_up_to(_MAX_PACE * interval)
-        middle = np.arange(self.first[LANES // 2], self.stop[LANES // 2])
-        if settings.silent_alerts == "auto" and len(middle):
-            look_for_leaks(self.leaks, ledger, middle, knows_good=heard["by_delay"][0].any())
         return interval
+
+    def _check_alerts(self, ledger: Ledger[Any], limit: float, least: Age) -> None:
+        """By the stream's own time, as the only labels that still come may be those on alerts."""
+        start = max(self.checked, int(self.first.min()))
+        self.checked = _older_than(ledger, start, ledger.index.count - least.events, limit)
+        if self.checked > start:
+            knows_good = self.heard["by_delay"][0, 0].any()
+            look_for_leaks(self.leaks, ledger, np.arange(start, self.checked), knows_good)
 
     def due(self, ledger: Ledger[Any], counts: range, sample: float) -> tuple[Array, Array]:
         """The good labels to assume before the events with these numbers, and before which each."""
@@ -101,7 +111,9 @@ class Maturing(msgspec.Struct):
         chances = (receipts.verdicts["score"] / _TELLING_SCORE).clip(sample, 1)
         # By the id's hash, so every worker draws alike.
         drawn = (receipts.keys >> 16 & 0xFFFFFF) < chances * 0x1000000
-        chosen = np.flatnonzero(drawn & self.seen()[receipts.verdicts["action"]])
+        actions, leaks = receipts.verdicts["action"], self.leaks
+        leaked = leaks["found"][actions] & (receipts.moments <= leaks["until"][actions])
+        chosen = np.flatnonzero(drawn & ((actions == Action.ALLOW) | leaked))
         labels = np.zeros(len(chosen), LABEL)
         labels["key"], labels["weight"] = receipts.keys[chosen], 1 / chances[chosen]
         labels["value"], labels["rank"], labels["loss"] = GOOD, ASSUMED, np.nan

@@ -47,10 +47,8 @@ HEARD = struct(
     # Of stalls that have ended: the events in them, and how many of those the backlog has made up.
     outage="f8",
     made_up="f8",
-    # By action: the bad events that scores have foretold since the last report on such an event,
-    # and that sum when any label last came.
-    unanswered=("f8", (_ACTIONS,)),
-    overdue=("f8", (_ACTIONS,)),
+    # By action: the time of the newest event with that action or a stronger one that has a label.
+    answered=("f8", (_ACTIONS,)),
 )
 
 
@@ -99,14 +97,10 @@ def listen(
     for step in steps:
         count += step.act == Act.SCORE
         verdict = verdicts[step.example]
-        if step.act != Act.LEARN:
-            heard.unanswered[verdict.action] += verdict.score * (step.act == Act.SCORE)
+        if step.act != Act.LEARN or step.assumed:
             continue
-        if step.assumed:
-            continue
-        for action in range(_ACTIONS):
-            heard.unanswered[action] *= action > verdict.action
-            heard.overdue[action] = heard.unanswered[action]
+        for action in range(verdict.action + 1):
+            heard.answered[action] = max(heard.answered[action], moments[step.example])
         if not seen[verdict.action] or verdict.audit:
             continue
         gap = count - heard.last_count if heard.labels else 0

@@ -21,7 +21,7 @@ _MIXER = struct(
     first_variance=("f8", (_INPUTS,)),
     gain=("f8", (_INPUTS,)),
     high_scores="i8",  # that were labelled
-    # Assumed labels since the last label on a high score, and how many that usually is.
+    # The weight of assumed labels since the last label on a high score, and what it usually is.
     unbalanced="f8",
     usual_unbalanced="f8",
 )
@@ -53,8 +53,8 @@ def mix(mixer: Struct, margins: Array) -> float:
 
 
 @inner
-def sees_both_ends(mixer: Struct, score: float, assumed: bool) -> bool:
-    """Take note of a label. Returns whether high scores still get labels, as low ones do.
+def sees_both_ends(mixer: Struct, score: float, assumed: float) -> bool:
+    """Take note of a label and its assumed weight. Returns whether high scores still get labels.
 
     If alerts are stopped and nobody looks at them, the rest would teach that margins mean little.
     """

@@ -200,7 +200,7 @@ def _learn(model: Model, vectors: Vectors, step: Struct, served: Struct, taught:
             before, pull = learn(learner, features, step.label, importance, taught.haste)
             model.margins[view], taught.pulls[view] = before, pull
     step.hindsight = mix(model.mixer[0], model.margins)
-    fair = sees_both_ends(model.mixer[0], served.score, step.assumed)
+    fair = sees_both_ends(model.mixer[0], served.score, step.assumed * step.weight)
     taught.mixed = fair and served.version * _STALE >= _version(model)
     if taught.mixed:
         learn_mix(model.mixer[0], served.margins, step.label, step.weight)
