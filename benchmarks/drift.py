@@ -80,7 +80,11 @@ def campaigns():
             table = with_attack("message", seed)
             verdicts, summary = corpus(delay).replay(table)
             first = table["attack"].arg_max()
-            ours.append(first_after([a["event"] for a in summary["alarms"]], first + delay))
+            # An alarm that comes before the first label counts as no delay.
+            alarms = [
+                max(a["event"], first + delay) for a in summary["alarms"] if a["event"] > first
+            ]
+            ours.append(first_after(alarms, first + delay))
             theirs.append(first_after(adwin_alarms(losses(table, verdicts)), first))
             counts.append(len(summary["alarms"]))
         yield [f"campaign, labels {delay:,} late", spread(ours), spread(theirs), max(counts)]

@@ -69,6 +69,7 @@ def budgets(world):
     for budget, wanted in (("200 a day", 200), ("0.5%", 0.005 * np.bincount(days))):
         verdicts, _ = world.run(world.after(7 * DAY), {"decisions.budget": budget})
         ratios = np.bincount(days, verdicts["action"].to_numpy() == "review") / wanted
+        ratios = ratios[np.bincount(days) > 1000]  # A few events spill into one more day.
         yield [
             f"Daily reviews over a budget of {budget}",
             f"{ratios.min():.2f} to {ratios.max():.2f}",

@@ -4,11 +4,15 @@ A Kafka client hands over a backlog one partition at a time. Taken that way, a c
 be out of order and a day of labels could run ahead of their events, or far behind.
 """
 
-from bisect import bisect_right
 from collections.abc import Collection, Hashable, Iterable
-from itertools import accumulate
+from itertools import chain
+from operator import attrgetter
+
+import numpy as np
 
 from connectors.transport import Record
+
+_STAMP = attrgetter("timestamp_ms")
 
 
 class TimeOrder:
@@ -27,18 +31,18 @@ class TimeOrder:
         """The oldest records. `behind` names the partitions that have more to fetch."""
         if not all(map(self.held, behind)):
             return []
+        heads = {key: records[:max_records] for key, records in self._held.items() if records}
+        if not heads:
+            return []
         # Producers' clocks may step back, but a partition's own order must hold.
         clocks = {
-            partition: list(accumulate((r.timestamp_ms for r in records[:max_records]), max))
-            for partition, records in self._held.items()
+            key: np.maximum.accumulate(np.fromiter(map(_STAMP, records), np.int64))
+            for key, records in heads.items()
         }
-        horizon = min((clocks[partition][-1] for partition in behind), default=float("inf"))
-        due = sorted(
-            (clock[place], order, place, partition)
-            for order, (partition, clock) in enumerate(clocks.items())
-            for place in range(bisect_right(clock, horizon))
-        )[:max_records]
-        taken = [self._held[partition][place] for _, _, place, partition in due]
-        for partition, last in {partition: place for _, _, place, partition in due}.items():
-            del self._held[partition][: last + 1]
-        return taken
+        stamps = np.concatenate(list(clocks.values()))
+        order = np.argsort(stamps, kind="stable")[:max_records]
+        order = order[stamps[order] <= min((clocks[key][-1] for key in behind), default=np.inf)]
+        owners = np.repeat(np.arange(len(heads)), list(map(len, heads.values())))
+        for key, taken in zip(heads, np.bincount(owners[order], minlength=len(heads)), strict=True):
+            del self._held[key][:taken]
+        return list(map(list(chain(*heads.values())).__getitem__, order.tolist()))

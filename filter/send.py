@@ -48,7 +48,8 @@ def send_file(
         due = schedule.advance(page)
         done = 0
         for position, label in zip(due.positions.tolist(), _labels(due, stream), strict=True):
-            transport.send(events_topic, events[done:position])
+            if position > done:
+                transport.send(events_topic, events[done:position])
             transport.send(feedback, [label])
             done = position
         transport.send(events_topic, events[done:])

@@ -1,5 +1,6 @@
 """`filter run`."""
 
+import gc
 import logging
 import signal
 import sys
@@ -41,6 +42,9 @@ def run(settings: Settings) -> None:
         with serving(daemon, settings.http.listen):
             logger.info("Status and metrics are at http://%s", settings.http.listen)
             warm_up()
+            # Each batch makes many short-lived objects, and Numba has left many lasting ones.
+            gc.freeze()
+            gc.set_threshold(100_000)
             _on_stop(daemon.stopping.set)
             daemon.run()
     logger.info("Stopped, with the state saved in %s", settings.state.dir)
