@@ -132,7 +132,8 @@ class LabelSchedule:
         if self._needs_times and not files.has(Role.TIME):
             raise UsageError(f"{self._needs_times} needs a column with the role time")
 
-    def advance(self, page: Page) -> Due:
+    def advance(self, page: Page, lateness: Array | None = None) -> Due:
+        """`lateness` gives each event its own share of the delay."""
         count, times = size(page), page.events.times.copy()
         numbers = self._events + np.arange(count, dtype=float)
         self._events += count
@@ -141,7 +142,8 @@ class LabelSchedule:
         if self._needs_times:
             steady(self._clock, times)
         clock = numbers if self._delay.in_events else times
-        deadlines = clock[owners] + self._delay.length + self._delay.in_events
+        delays = self._delay.length * (1 if lateness is None else lateness[owners])
+        deadlines = clock[owners] + (np.floor(delays) + 1 if self._delay.in_events else delays)
         # Dated backwards, so an id's first row outranks its repeats, and any later label both.
         labels = Labels.of(own.events.ids, own.values, own.losses, -1 - numbers[owners])
         labels.items["stream"], labels.items["origin"] = self._stream, numbers[owners]

@@ -14,8 +14,11 @@ from connectors.writers import open_writer
 from filter.batches import size, take
 from filter.engine import Answer, Engine
 from filter.errors import UsageError
-from filter.feedback.delays import Delay
+from filter.feedback.delays import Delay, Due
+from filter.feedback.maturing import Age
 from filter.history import EventFiles, LabelSchedule, Page, sample_roles
+from filter.imitation import Imitation, Regime
+from filter.monitoring.scorecard import Scorecard
 from filter.records import verdicts
 from filter.records.events import Events
 from filter.records.roles import Role, Roles, overlaid
@@ -38,6 +41,7 @@ class Job:
     out: Path | None = None
     state: Path | None = None
     regret: bool = False
+    regime: Regime | None = None
     batch: int | None = None  # at most this many events at a time; results don't depend on it
 
 
@@ -46,6 +50,8 @@ def replay(
 ) -> Summary:
     """`progress` hears how many events, and what share of the input, are done."""
     began = time.perf_counter()
+    if job.regime and job.labels:
+        raise UsageError("--imitate works on a label column, so it can't be used with --labels")
     name = choose_stream(job.stream, job.files[0], job.roles, settings)
     with ExitStack() as stack:
         state = stack.enter_context(open_state(job.state, settings)) if job.state else None
@@ -60,12 +66,13 @@ def replay(
             first_id=stream.events + 1,
         )
         stream.scorer.gives_reasons = bool(job.out or job.state)
-        stream.least_age = job.delay.age()
+        # Imitated reports come at any time within the delay, and the model must find that out.
+        stream.least_age, card = Age() if job.regime else job.delay.age(), Scorecard()
         before, regret = _Mark(stream), _watch_regret(stream, settings) if job.regret else None
         with ExitStack() as output:
             write = output.enter_context(open_writer(job.out, verdicts.SCHEMA)) if job.out else None
             events = unmatched = 0
-            for answer in _answers(job, engine, stream, files):
+            for answer in _answers(job, engine, stream, files, card):
                 if write:
                     write(answer.verdicts)
                 events += answer.verdicts.num_rows
@@ -76,6 +83,9 @@ def replay(
             state.position.branch()
             state.save()
         summary = _summary(stream, before, files, events, unmatched + engine.early.count)
+    if job.regime:
+        summary |= card.quality.figures() | {key: summary[key] for key in ("bad", "label_delay")}
+    summary["budgets"] = card.budgets() if not job.labels else []
     seconds = time.perf_counter() - began
     summary |= {"seconds": seconds, "events_per_second": events / seconds}
     return summary | {"regret": regret()} if regret else summary
@@ -106,16 +116,25 @@ def choose_stream(name: str | None, file: Path, mapped: RoleSettings, settings: 
     return "messages" if is_text else "transactions"
 
 
-def _answers(job: Job, engine: Engine, stream: Stream, files: EventFiles) -> Iterator[Answer]:
+def _answers(
+    job: Job, engine: Engine, stream: Stream, files: EventFiles, card: Scorecard
+) -> Iterator[Answer]:
     schedule = LabelSchedule(job.delay, stream.name, stream.events)
     if job.labels:
         schedule.add_file(job.labels, engine.settings)
-    for page in _ahead(_pages(files, job.batch)):
+    imitation = job.regime and Imitation(job.regime, schedule)
+    for whole in _ahead(_pages(files, job.batch)):
         schedule.check_times(files)
-        yield engine.process(stream.name, page.events, schedule.advance(page))
+        for page in imitation.parts(whole) if imitation else [whole]:
+            answer = engine.process(stream.name, page.events, (imitation or schedule).advance(page))
+            card.add(*page, answer.verdicts)
+            yield answer
+            if imitation and size(reviewed := imitation.review(page, answer.verdicts)):
+                yield engine.process(stream.name, Events.none(), Due.after(0, reviewed))
         if not job.state:
-            # Nothing will be saved, and a label column never corrects itself.
-            stream.ledger.shed(labelled=not job.labels and not stream.state.model.assumed[0])
+            # Nothing will be saved, and a label column by itself never corrects a label.
+            final = not (job.labels or imitation or stream.state.model.assumed[0])
+            stream.ledger.shed(labelled=final)
     due = schedule.drain()
     for start in range(0, size(due), _LAST_LABELS):
         yield engine.process(

@@ -51,6 +51,11 @@ action = "allow"
 when = { merchant = ["ours", 7] }
 
 [[rule]]
+name = "long number"
+action = "block"
+when = { serial = 123456789012 }
+
+[[rule]]
 name = "large and abroad"
 action = "block"
 stream = "transactions"
@@ -66,6 +71,24 @@ def test_the_first_rule_that_an_event_meets_decides_and_is_named():
     assert [verdict["action"] for verdict in verdicts] == ["block", "allow", "allow", "allow"]
     firsts = [verdict["reasons"][:1] and verdict["reasons"][0]["reason"] for verdict in verdicts]
     assert firsts == ["rule: large and abroad", [], "rule: our shop", []]
+
+
+def test_a_rule_matches_a_long_number():
+    Path("rules.toml").write_text(RULES)
+    verdicts = replayed([{"serial": 123456789012}], settings=small(decisions__rules="rules.toml"))
+    assert verdicts["action"].to_pylist() == ["block"]
+
+
+def test_replay_says_what_a_budget_would_catch():
+    events = traffic("payment", 30_000)
+    verdicts, bad = replayed(events), truth(events)
+    days = (events[-1]["time"] - events[0]["time"]) / 86400
+    ranks = np.where(verdicts["action"].to_numpy() == "block", np.inf, verdicts["priority"])
+    budgets = replay(Job([Path("events.jsonl")]), small())["budgets"]
+    assert [budget["reviews_a_day"] for budget in budgets] == [100, 200, 500]
+    for budget in budgets:
+        top = np.argsort(-ranks)[: np.isinf(ranks).sum() + int(budget["reviews_a_day"] * days)]
+        assert budget["recall"] == pytest.approx(bad[top].sum() / bad.sum(), abs=0.01)
 
 
 def test_rules_are_reloaded_and_a_broken_file_keeps_the_old_ones():

@@ -20,7 +20,7 @@ LAYERS = [
     ["engine"],
     ["state", "history", "dead_letters", "simulator"],
     ["journal", "intake"],
-    ["explain"],
+    ["explain", "imitation"],
     ["daemon", "replay", "warmup"],
     ["send", "demo", "web"],
     ["cli"],

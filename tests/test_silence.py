@@ -1,14 +1,16 @@
 """Labels as they really arrive: few, one-sided, late, lost, or changed."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from filter.batches import take
 from filter.feedback.delays import Delay
+from filter.imitation import Regime
 from filter.replay import Job, replay
 from tests.support import (
     as_events,
@@ -217,3 +219,55 @@ def test_an_unmatched_label_expires_only_once_events_have_come_that_far():
         assert not engine.expire(read_at + DAY - 1)
         (refused,) = engine.expire(read_at + DAY + 1)
         assert refused.labels.ids.to_strings().to_pylist() == ["nobody"]
+
+
+def test_one_reporters_good_labels_do_not_change_what_silence_means():
+    events = traffic("message", 6000)
+    labels = [json.loads(line) for line in reports(events).read_text().splitlines()]
+    hams = [event for event in events[:2000] if not event["label"]][-100:]
+    labels += [{"id": e["id"], "label": "ham", "by": "eve", "time": e["time"] + 60} for e in hams]
+    verdicts = replayed(unlabelled(events), labels=write_jsonl("labels.jsonl", labels))
+    assert verdicts["score"].to_numpy()[-2000:].mean() < 0.2
+
+
+def test_a_few_honest_reporters_are_enough():
+    events = traffic("message", 6000)
+    labels = [json.loads(line) for line in reports(events).read_text().splitlines()]
+    labels = [label | {"by": f"user-{n % 10}"} for n, label in enumerate(labels)]
+    score = scores(unlabelled(events), labels=write_jsonl("labels.jsonl", labels))
+    assert np.mean(score[-2000:][truth(events)[-2000:]] >= 0.5) > 0.9
+
+
+def test_an_analyst_who_confirms_reports_teaches_what_they_could_not(trained):
+    campaign = [{"id": n, "text": f"see you at the gym locker {n}"} for n in range(150)]
+    feed(trained, campaign)
+    trained.learn(as_labels([event | {"label": 1, "by": "eve"} for event in campaign]))
+    reported = score_of(trained, "see you at the gym locker 999")
+    trained.learn(as_labels([event | {"label": 1, "source": "analyst"} for event in campaign], 500))
+    assert reported < 0.9 < score_of(trained, "see you at the gym locker 999")
+
+
+def test_repeats_cost_a_reporter_nothing(trained):
+    feed(trained, [{"id": n, "text": "hello"} for n in range(2)])
+    trained.learn(as_labels([{"id": n // 150, "label": 1, "by": "eve"} for n in range(151)]))
+    assert trained.streams["messages"].labels == 2002
+
+
+@pytest.mark.parametrize(
+    ("regime", "silence", "least", "most"),
+    [
+        ("sample", "unknown", 500, 700),
+        ("reports", "good", 700, 900),
+        ("reviews=0.3", "good", 650, 950),
+    ],
+)
+def test_replay_imitates_a_regime_and_judges_by_all_the_labels(regime, silence, least, most):
+    events, options = traffic("message", 6000), {"regime": Regime.parse(regime)}
+    verdicts = replayed(events, "200", **options)
+    summary = replay(Job([Path("events.jsonl")], delay=Delay.parse("200"), **options), small())
+    assert summary["feedback"]["silence"] == silence
+    assert least < summary["labels"] < most
+    assert summary["auc"] == pytest.approx(
+        roc_auc_score(truth(events), verdicts["score"]), abs=1e-3
+    )
+    assert replayed(events, "200", batch=77, **options).equals(verdicts)

@@ -95,7 +95,9 @@ def _ask(settings: Settings, path: str, **query: str | None) -> Any:
     from urllib import error, parse, request
 
     address = settings.http.listen
-    given = parse.urlencode({key: value for key, value in query.items() if value is not None})
+    given = parse.urlencode(
+        {key: value for key, value in query.items() if value is not None}, errors="replace"
+    )
     direct = request.build_opener(request.ProxyHandler({}))
     try:
         with direct.open(f"http://{address}/v1/{path}?{given}", timeout=60) as response:

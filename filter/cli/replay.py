@@ -37,6 +37,12 @@ _OUTPUT = click.Path(dir_okay=False, path_type=Path)
     help="Resume from and save to this folder, which `filter run` can use too.",
 )
 @click.option("--regret", is_flag=True, help="Compare with the best fixed model in hindsight.")
+@click.option(
+    "--imitate",
+    metavar="REGIME[=SHARE]",
+    help="Let only some labels come back: a random sample, reports of bad events, or reviews of "
+    "alerts with reports of some misses.",
+)
 @with_settings()
 def replay(
     settings: Settings,
@@ -49,15 +55,18 @@ def replay(
     summary: Path | None,
     state: Path | None,
     regret: bool,
+    imitate: str | None,
 ) -> None:
     """Score past events from CSV, JSON Lines or Parquet files, learning as labels fall due."""
     from connectors.writers import replacing
     from filter.feedback.delays import Delay
+    from filter.imitation import Regime
     from filter.replay import Job
     from filter.replay import replay as run
 
     _check_outputs([*files, labels], [out, summary])
-    job = Job(files, _roles(mapped), Delay.parse(delay), stream, labels, out, state, regret)
+    regime = Regime.parse(imitate) if imitate else None
+    job = Job(files, _roles(mapped), Delay.parse(delay), stream, labels, out, state, regret, regime)
     announce_compiling()
     with ExitStack() as stack:
         # Opened first, so that a wrong path doesn't cost the whole run.

@@ -82,6 +82,9 @@ def _quality(figures: dict[str, Any], settings: Settings) -> _Rows:
     for action, at in figures["thresholds"].items():
         heading = f"{action.title()} from {getattr(settings.decisions, action):g}"
         yield heading, f"precision {number(at['precision'])}, recall {number(at['recall'])}"
+    for budget in figures["budgets"]:
+        caught = "{recall:.1%} of bad events and {harm_caught:.1%} of their harm".format(**budget)
+        yield f"{budget['reviews_a_day']} reviews a day", f"with the blocks, catch {caught}"
     if figures["warming_up"]:
         yield "", WARMING_UP
     if figures["labels"] < figures["events"] - figures["repeated_ids"]:

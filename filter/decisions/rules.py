@@ -1,6 +1,7 @@
 """Allow and block rules on field values, from a TOML file that may change while the daemon runs."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,6 +21,7 @@ from filter.settings import Section, Settings
 
 logger = logging.getLogger(__name__)
 
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 _Value = str | int | float | bool
 
 
@@ -100,14 +102,11 @@ def _meets(events: Events, name: str, wanted: _Value | list[_Value] | _Range) ->
     else:
         # A rule's 4111 and "4111" are the same, as a field may be a number or a category.
         values = wanted if isinstance(wanted, list) else [wanted]
-        spellings = pa.array(
-            [str(v).lower() if isinstance(v, bool) else str(v) for v in values], pa.string()
-        )
-        plain = pc.if_else(
-            numeric, pa.array(numbers).cast(pa.string()), events.strings().take(places)
-        )
-        hits = pc.is_in(plain, spellings).to_numpy(zero_copy_only=False)
-        hits |= numeric & np.isin(numbers, [v for v in values if isinstance(v, float)])
+        texts = [str(v).lower() if isinstance(v, bool) else str(v) for v in values]
+        if name.lower().endswith(".from"):  # A mail's sender is kept in lower case.
+            texts += [text.lower() for text in texts]
+        hits = np.array(pc.is_in(events.strings().take(places), pa.array(texts, pa.string())))
+        hits |= numeric & np.isin(numbers, [float(t) for t in texts if _NUMBER.fullmatch(t)])
     met = np.zeros(size(events), bool)
     met[np.searchsorted(events.cells.starts, places[hits], side="right") - 1] = True
     return met

@@ -8,6 +8,7 @@ import numpy as np
 from filter.batches import Array, Ragged, copy_into, row_of, struct
 from filter.compiled import inner, kernel
 from filter.features import text
+from filter.features.characters import Kind
 from filter.features.fields import BASE, CLOCK
 from filter.features.text import SHAPES, Workspace
 from filter.features.vectoriser import Vectoriser, plain_text
@@ -78,8 +79,12 @@ def _attribute(
         first_token = first_fact + len(row_of(facts, event))
         sums = totals.sums[: first_token + len(tokens)]
         for number, token in enumerate(tokens):
+            # A mark that touches a word, as in a link, speaks for that word.
+            touches = number > 0 and tokens[number - 1].stop == token.start
+            joins = touches and token.kind == Kind.MARK
+            slot = totals.token_at[token.start - 1] if joins else first_token + number
             for place in range(token.start, token.stop):
-                totals.token_at[place] = first_token + number
+                totals.token_at[place] = slot
         for view in range(VIEWS):
             row = event * VIEWS + view
             origins = work.origins[vectors.features.starts[row] :]

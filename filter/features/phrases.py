@@ -53,11 +53,12 @@ def phrases(events: Events, facts: Ragged, causes: Array) -> Iterator[list[tuple
     words = np.ascontiguousarray(causes["word"]).view(f"U{WORD_LENGTH}")[..., 0].tolist()
     plain = causes[["source", "place", "weight"]].tolist()
     for event in range(size(events)):
-        yield [
+        said = [
             (f'word "{word}"' if word else _phrase(events, facts, event, source, place), weight)
             for word, (source, place, weight) in zip(words[event], plain[event], strict=True)
             if weight
         ]
+        yield sorted(said, key=lambda cause: -abs(cause[1]))
 
 
 def _phrase(events: Events, facts: Ragged, event: int, source: int, place: int) -> str:

@@ -140,7 +140,7 @@ def _run(
             for key in row_of(keys.entities, event):
                 bucket = profiles.entities[bucket_of(profiles.entities, key)]
                 way, known = find(bucket, key)
-                if known and not step.assumed:
+                if known and not step.assumed and step.label != replaces:
                     when = context.moments[event]
                     entities.note_label(bucket[way], when, step.label, replaces)
             continue

@@ -25,7 +25,7 @@ LEAK = struct(expected="f8", reported="f8", worked="f8", until="f8", found="?")
 
 
 def look_for_leaks(leaks: Array, ledger: Ledger[Any], rows: Array, knows_good: bool) -> None:
-    """Take in rows that are old enough for reports. `knows_good`: whether any label has said good."""
+    """Take in rows that are old enough for reports. `knows_good`: if any label has said good."""
     verdicts, rulings = ledger.receipts.take(rows).verdicts, ledger.index.labels(rows)
     for action in (Action.REVIEW, Action.BLOCK):
         leak, own = leaks[action], verdicts["action"] >= action

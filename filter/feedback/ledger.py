@@ -93,21 +93,15 @@ class Ledger(Generic[Batch]):
             row, label = int(rows[place]), labels[place]
             old = best.get(row)
             counting[place] = old is None or _precedence(label) > _precedence(old)
-            if counting[place] and label["rank"] == REPORTED and label["by"]:
-                label["weight"] = reporters.weigh(label, int(counts[place]), settings)
-                counting[place] = label["weight"] > 0
             if not counting[place]:
                 continue
-            best[row] = label
-            if old is None:
-                continue
-            agrees, assumed = label["value"] == old["value"], old["rank"] == ASSUMED
-            if old["rank"] == REPORTED and label["rank"] == ESTABLISHED:
-                reporters.note_ruling(int(old["by"]), bool(agrees))
-            ruling.teaches[place], ruling.replaces[place] = assumed or not agrees, old["value"]
-            ruling.was_assumed[place] = assumed
             if row in stored:
                 ruling.taught[place] = stored[row][1]
+            ruling.teaches[place] = _weigh(label, old, int(counts[place]), reporters, settings)
+            best[row] = label
+            if old is not None and old["weight"]:
+                ruling.replaces[place] = old["value"]
+                ruling.was_assumed[place] = old["rank"] == ASSUMED
         places = np.flatnonzero(counting)
         return (ruling if len(places) == count else take(ruling, places)), places
 
@@ -172,6 +166,26 @@ class Ledger(Generic[Batch]):
         return dict(
             zip(found.rows.tolist(), zip(found.labels, found.taught, strict=True), strict=True)
         )
+
+
+def _weigh(
+    label: np.void, old: np.void | None, count: int, reporters: Reporters, settings: LabelSettings
+) -> bool:
+    """Set the weight of a label that outranks `old`. Returns whether it has anything to teach."""
+    agrees = old is not None and label["value"] == old["value"] and old["rank"] != ASSUMED
+    repeats = agrees and old is not None and old["weight"] > 0
+    reported = old is not None and old["rank"] == REPORTED and old["by"] != 0
+    if old is not None and reported and label["rank"] == ESTABLISHED:
+        reporters.note_ruling(int(old["by"]), upheld=bool(agrees))
+        return True  # Even if it agrees, since the report may have been held back.
+    if not repeats and label["rank"] == REPORTED and label["by"]:
+        reporters.weigh(label, count, settings)
+    teaches = bool(not repeats and label["weight"])
+    if not teaches and old is not None:
+        # What stood goes on standing. The new time and origin let a redelivery be told.
+        for field in ("value", "by", "weight"):
+            label[field] = old[field]
+    return teaches
 
 
 def _precedence(label: np.void) -> tuple[int, float, int]:

@@ -39,6 +39,7 @@ class Maturing(msgspec.Struct):
     # A lane's rows `first` to `stop` mature evenly while the count goes from `since` to `tick`.
     first: Array = field(default_factory=lambda: np.zeros(LANES, np.int64))
     stop: Array = field(default_factory=lambda: np.zeros(LANES, np.int64))
+    taken: float = 1.0  # As reports are held back, so are assumptions.
     checked: int = 0  # for leaks, up to this row
     since: int = 0
     tick: int = _SHORTEST
@@ -63,6 +64,7 @@ class Maturing(msgspec.Struct):
         else:
             interval = _interval(count // (4 if meaning == "unknown" else 16))
         self.leaks["found"] &= meaning == "good"
+        self.taken = 1 - float(heard["withheld"])
         self.leaks["until"] = heard["answered"]
         heard["outage"] = heard["made_up"] = 0
         self.since, self.tick = count, count + interval
@@ -110,7 +112,7 @@ class Maturing(msgspec.Struct):
         receipts = ledger.receipts.take(ripe)
         chances = (receipts.verdicts["score"] / _TELLING_SCORE).clip(sample, 1)
         # By the id's hash, so every worker draws alike.
-        drawn = (receipts.keys >> 16 & 0xFFFFFF) < chances * 0x1000000
+        drawn = (receipts.keys >> 16 & 0xFFFFFF) < chances * self.taken * 0x1000000
         actions, leaks = receipts.verdicts["action"], self.leaks
         leaked = leaks["found"][actions] & (receipts.moments <= leaks["until"][actions])
         chosen = np.flatnonzero(drawn & ((actions == Action.ALLOW) | leaked))
@@ -131,6 +133,7 @@ class Maturing(msgspec.Struct):
         return {
             "silence": meaning,
             "applies_to": [str(action) for action in Action if self.seen()[action]],
+            "withheld": float(heard["withheld"]),
             "assuming": meaning == "good" and not silence.has_stalled(heard, count),
             "stalled": silence.has_stalled(heard, count),
             "maturity": latest if meaning == "good" else None,

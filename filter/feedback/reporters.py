@@ -1,7 +1,5 @@
 """Caps how many labels one reporter can give, and trusts less those whom analysts overrule."""
 
-import math
-
 import msgspec
 import numpy as np
 from msgspec import field
@@ -18,8 +16,6 @@ class _Reporter(msgspec.Struct, array_like=True):
     count: int  # the stream's events at their last report
     upheld: int = 0
     overruled: int = 0
-    # The time and origin of the last report that was turned away, so a repeat of it is too.
-    refused: tuple[float, int] = (-math.inf, 0)
 
 
 class Reporters(msgspec.Struct):
@@ -28,22 +24,21 @@ class Reporters(msgspec.Struct):
     known: dict[int, _Reporter] = field(default_factory=dict)
     refused: int = 0
 
-    def weigh(self, label: np.void, count: int, settings: LabelSettings) -> float:
-        """The weight of a report that comes after `count` events, or 0 to turn it away."""
+    def weigh(self, label: np.void, count: int, settings: LabelSettings) -> None:
+        """Set the weight of a report that comes after `count` events. Over the cap, it is 0."""
         name, cap = int(label["by"]), settings.reporter_cap
         reporter = self.known[name] = self.known.pop(name, _Reporter(cap, count))
         if len(self.known) > _MAX_REPORTERS:
             del self.known[next(iter(self.known))]
-        stamp = float(label["time"]), int(label["origin"])
-        if stamp <= reporter.refused:
-            return 0.0
         earned = (count - reporter.count) / settings.reporter_refill
         reporter.allowance, reporter.count = min(reporter.allowance + earned, cap), count
+        label["prolific"] = reporter.allowance < cap - 1
         if reporter.allowance < 1:
-            reporter.refused, self.refused = stamp, self.refused + 1
-            return 0.0
-        reporter.allowance -= 1
-        return (1 + reporter.upheld) / (1 + reporter.upheld + _OVERRULED * reporter.overruled)
+            label["weight"], self.refused = 0, self.refused + 1
+        else:
+            reporter.allowance -= 1
+            doubts = _OVERRULED * reporter.overruled
+            label["weight"] = (1 + reporter.upheld) / (1 + reporter.upheld + doubts)
 
     def note_ruling(self, name: int, upheld: bool) -> None:
         if reporter := self.known.get(name):

@@ -25,7 +25,7 @@ Meaning = Literal["good", "unknown", "undecided"]
 # Silence means good once this many allowed events were reported, and under this share of the labels
 # on allowed events say good.
 _LEAST_LABELS, _MOST_GOOD = 12, 0.1
-_MEMORY = 2000  # labels
+_MEMORY, _REPORTS_MEMORY = 2000, 30  # labels
 LANES = 8
 # The share of reports that have come when each lane matures. The earliest are left out, since most
 # of the bad events that they would take for good are about to be reported.
@@ -47,6 +47,7 @@ HEARD = struct(
     # Of stalls that have ended: the events in them, and how many of those the backlog has made up.
     outage="f8",
     made_up="f8",
+    withheld="f8",  # the share of bad labels' weight lately that reporters' limits held back
     # By action: the time of the newest event with that action or a stronger one that has a label.
     answered=("f8", (_ACTIONS,)),
 )
@@ -101,7 +102,10 @@ def listen(
             continue
         for action in range(verdict.action + 1):
             heard.answered[action] = max(heard.answered[action], moments[step.example])
-        if not seen[verdict.action] or verdict.audit:
+        if step.label == BAD:
+            heard.withheld += (1 - step.weight - heard.withheld) / _REPORTS_MEMORY
+        # One person's good labels are no sample of the traffic.
+        if not seen[verdict.action] or verdict.audit or (step.prolific and step.label != BAD):
             continue
         gap = count - heard.last_count if heard.labels else 0
         if _has_stalled(heard, count):

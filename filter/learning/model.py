@@ -183,7 +183,8 @@ def _learn(model: Model, vectors: Vectors, step: Struct, served: Struct, taught:
     importance, taught.haste, taught.learned = step.weight, haste(detector), True
     if step.reporter:
         # On the step's size, since AdaGrad would undo a factor on the gradient.
-        surprise = abs(bad - served.score)
+        # A model that is still warming up is surprised by everything.
+        surprise = abs(bad - served.score) * served.warm
         step.weight = use_influence(
             model.influence, step.reporter, step.weight, surprise, _version(model)
         )

@@ -38,6 +38,8 @@ class Audits(NamedTuple):
         # Reports alone would make it seem that every audited event was bad.
         if not sums["labels"][Action.ALLOW, 0] or not sums["labels"][:, 1].any():
             return None
+        if np.any((self.events > 0) & (labelled == 0)):
+            return None
         typical = sums["weight"].sum(axis=1) / np.maximum(labelled, 1)
         typical = np.where(labelled > 0, typical, 1)[:, None]
         usual_harm = sums["harm"][:, 1].sum() / sums["weight"][:, 1].sum()
@@ -85,7 +87,8 @@ def count_audits(audits: Audits, steps: Array, verdicts: Array, amounts: Array) 
         chance = 1.0 if verdict.intended == Action.REVIEW else verdict.audit
         if step.act != Act.LEARN or step.assumed or not chance:
             continue
-        amount = amounts[step.example]
+        lost = step.label == BAD and not math.isnan(step.loss)
+        amount = step.loss if lost else amounts[step.example]
         harm = (1.0 if math.isnan(amount) else abs(amount)) / chance
         for label, change in (
             (step.label, 1.0),

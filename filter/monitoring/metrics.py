@@ -20,6 +20,7 @@ _OF_STREAMS = {
     "maturity_seconds": ("The age at which silence counts as good", "feedback.maturity"),
     "assumed_labels_total": ("Good labels learned from silence", "feedback.assumed"),
     "refused_reports_total": ("Reports over their reporter's cap", "feedback.refused_reports"),
+    "withheld_reports_ratio": ("Of recent bad labels' weight", "feedback.withheld"),
     "audited_recall": ("From audits, with its 95% interval", "audits.recall.{bound}"),
     "audited_missed_harm": ("Money in bad events that were allowed", "audits.missed_harm.{bound}"),
     "audited_false_block_ratio": ("Good events blocked", "audits.false_block_rate.{bound}"),

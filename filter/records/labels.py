@@ -33,6 +33,7 @@ LABEL = struct(
     stream="u4",  # the name's hash, or ANY_STREAM
     rank="u1",
     value="i1",
+    prolific="?",  # from the ledger: its reporter has given others lately
     by_analyst="?",  # if the label says so
 )
 

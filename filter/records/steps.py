@@ -31,6 +31,7 @@ STEP = struct(
     act="u1",
     label="i1",
     assumed="?",
+    prolific="?",
     replaces="i1",  # the label that this one corrects, or UNKNOWN
     was_assumed="?",
     alarm="?",  # from the model: whether this label showed that the loss has risen
@@ -50,7 +51,7 @@ def lesson_steps(examples: Array, labels: Array, replaces: Array, was_assumed: A
     steps["example"], steps["act"], steps["label"] = examples, Act.LEARN, labels["value"]
     steps["loss"], steps["weight"] = labels["loss"], labels["weight"]
     steps["reporter"] = np.where(labels["rank"] == REPORTED, labels["by"], 0)
-    steps["assumed"] = labels["rank"] == ASSUMED
+    steps["assumed"], steps["prolific"] = labels["rank"] == ASSUMED, labels["prolific"]
     steps["replaces"], steps["was_assumed"] = replaces, was_assumed
     return steps
 

@@ -44,7 +44,7 @@ SCHEMA = pa.schema(
         "shadow": pa.string(),
     }
 )
-_ACTIONS = pa.array(map(str, Action))
+ACTIONS = pa.array(map(str, Action))
 
 
 class Reasons(NamedTuple):
@@ -85,10 +85,10 @@ def verdict_table(stream: str, ids: Ragged, verdicts: Array, reasons: Reasons) -
         pa.array(microseconds, SCHEMA.field("time").type, mask=untimed),
         verdicts["score"],
         verdicts["priority"],
-        _ACTIONS.take(verdicts["action"]),
+        ACTIONS.take(verdicts["action"]),
         reasons.to_arrow(),
         verdicts["model"],
         pa.array(verdicts["audit"], mask=verdicts["audit"] == 0),
-        _ACTIONS.take(pa.array(verdicts["intended"], mask=~overridden)),
+        ACTIONS.take(pa.array(verdicts["intended"], mask=~overridden)),
     ]
     return pa.table(columns, schema=SCHEMA)
