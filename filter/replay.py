@@ -135,6 +135,8 @@ def _answers(
             # Nothing will be saved, and a label column by itself never corrects a label.
             final = not (job.labels or imitation or stream.state.model.assumed[0])
             stream.ledger.shed(labelled=final)
+    if imitation:
+        return  # Reports from after the last event would come with no silence to balance them.
     due = schedule.drain()
     for start in range(0, size(due), _LAST_LABELS):
         yield engine.process(
