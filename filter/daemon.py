@@ -33,12 +33,9 @@ _JOURNAL_CONFIG = {"cleanup.policy": "delete", "retention.ms": str(14 * 86400 * 
 
 
 def topics(settings: Settings) -> list[Topic]:
-    shared = [
-        *map(settings.stream_topic, settings.streams),
-        *map(settings.topic, ("feedback", "verdicts", "alerts", "audits", "dead-letters")),
-    ]
+    public = [Topic(name, settings.kafka.partitions) for name in settings.public_topics()]
     journal = Topic(settings.topic("journal"), 1, _JOURNAL_CONFIG)
-    return [*(Topic(name, settings.kafka.partitions) for name in shared), journal]
+    return [*public, journal]
 
 
 @dataclass

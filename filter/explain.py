@@ -29,8 +29,8 @@ _RANKS = ("assumed from silence", "reported", "established")
 def explain(state: State, subject: str, stream: str | None) -> dict[str, Any]:
     """`subject` is the id of an event in the ledger, or an event as a JSON object."""
     streams, subject = state.engine.streams, subject.encode(errors="replace").decode()
-    if stream is not None and stream not in streams:
-        raise UsageError(f"no stream is named {stream}; there are: {', '.join(streams)}")
+    if stream is not None:
+        state.engine.settings.check_stream(stream)
     candidates = [streams[stream]] if stream else list(streams.values())
     if subject.lstrip().startswith("{"):
         return _explain_event(state, subject, candidates)

@@ -102,8 +102,7 @@ def _watch_regret(stream: Stream, settings: Settings) -> Callable[[], object]:
 def choose_stream(name: str | None, file: Path, mapped: RoleSettings, settings: Settings) -> str:
     """The named stream, or the only one. Of the usual two, `messages` for text with no amount."""
     if name is not None:
-        if name not in settings.streams:
-            raise UsageError(f"no stream is named {name}; there are: {', '.join(settings.streams)}")
+        settings.check_stream(name)
         return name
     if len(settings.streams) == 1:
         return next(iter(settings.streams))

@@ -179,8 +179,7 @@ class Settings(Section, frozen=True):
     )
 
     def __post_init__(self) -> None:
-        own = ("feedback", "verdicts", "alerts", "audits", "dead-letters", "journal")
-        topics = [*map(self.stream_topic, self.streams), *map(self.topic, own)]
+        topics = [*self.public_topics(), self.topic("journal")]
         if shared := {topic for topic in topics if topics.count(topic) > 1}:
             raise ValueError(f"streams: the topic {shared.pop()} has two uses")
 
@@ -189,6 +188,15 @@ class Settings(Section, frozen=True):
 
     def stream_topic(self, stream: str) -> str:
         return self.streams[stream].topic or self.topic(stream)
+
+    def public_topics(self) -> list[str]:
+        """All but the journal."""
+        own = ("feedback", "verdicts", "alerts", "audits", "dead-letters")
+        return [*map(self.stream_topic, self.streams), *map(self.topic, own)]
+
+    def check_stream(self, name: str) -> None:
+        if name not in self.streams:
+            raise UsageError(f"no stream is named {name}; there are: {', '.join(self.streams)}")
 
     def retention(self, stream: str) -> float:
         """For how many seconds a label can find its event."""

@@ -15,7 +15,7 @@ from filter.hashing import combine, scramble
 # A word, a mark or an ideograph.
 TOKEN = struct(spelling="i8", folded="i8", start="i4", stop="i4", kind="u1")
 
-_SPACE, _NEWLINE, _DOT, _COLON, _SLASH, _AT = map(ord, " \n.:/@")
+_NEWLINE, _DOT, _COLON, _SLASH, _AT = map(ord, "\n.:/@")
 _PHONE_MARKS = tuple(map(ord, "-.()+/"))
 _SHORTEST_PHONE, _LONGEST_PHONE = 7, 15
 _LONGEST_WORD = 12

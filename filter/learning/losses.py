@@ -18,6 +18,11 @@ def sigmoid(margin: float) -> float:
 
 
 @inner
+def logit(chance: float) -> float:
+    return math.log(chance / (1 - chance))
+
+
+@inner
 def loss_of(loss: int, margin: float, label: float) -> float:
     if loss == Loss.HINGE:
         return max(1 - label * margin, 0.0)

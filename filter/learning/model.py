@@ -11,7 +11,7 @@ from filter.compiled import inner, kernel, routine
 from filter.learning.change import DETECTOR, haste, watch_loss
 from filter.learning.descent import Learners, Tuning, learn, learner_at, served_margin, unlearn
 from filter.learning.influence import INFLUENCE, REPORTERS, use_influence
-from filter.learning.losses import Loss, loss_of, sigmoid
+from filter.learning.losses import Loss, logit, loss_of, sigmoid
 from filter.learning.mixer import learn_mix, mix, new_mixer, sees_both_ends
 from filter.learning.passages import LENGTHS, excess, note_good_text, worst_passage
 from filter.learning.ranker import Ranker, learn_order, prioritise
@@ -174,8 +174,7 @@ def _take_back(
 @inner
 def _learn(model: Model, vectors: Vectors, step: Struct, served: Struct, taught: Struct) -> None:
     detector, bad = model.detector[0], int(step.label == BAD)
-    served_odds = math.log(served.score / (1 - served.score))
-    served_loss = loss_of(Loss.LOGISTIC.value, served_odds, step.label)
+    served_loss = loss_of(Loss.LOGISTIC.value, logit(served.score), step.label)
     step.alarm = watch_loss(detector, served_loss, served.version, _version(model))
     model.learned[bad] += 1
     model.assumed[0] += step.assumed

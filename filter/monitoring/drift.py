@@ -14,6 +14,7 @@ import numpy as np
 from filter.batches import Array, Struct, copy_into, row_of, struct
 from filter.compiled import inner, kernel, routine
 from filter.hashing import hash_bytes
+from filter.learning.losses import logit
 from filter.records.events import Content, text_of
 from filter.records.roles import Role
 from filter.records.steps import Act
@@ -140,7 +141,7 @@ def _free_unused(drift: Drift) -> None:
 
 @inner
 def _count_score(score: Struct, prediction: Struct) -> None:
-    log_odds = math.log(prediction.score / (1 - prediction.score))
+    log_odds = logit(prediction.score)
     # Among scores that nobody acts on, the model's own learning would be all that shows.
     _count_between(score.counts, 0, min(max(log_odds, -6.0), 2.0) / 2 + 3)
 

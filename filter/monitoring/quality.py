@@ -7,6 +7,7 @@ import numpy as np
 
 from filter.batches import Array
 from filter.compiled import kernel
+from filter.learning.losses import logit
 from filter.records.labels import BAD
 from filter.records.steps import Act
 from filter.records.verdicts import Action
@@ -91,7 +92,7 @@ def tally(quality: Quality, steps: Array, verdicts: Array) -> None:
         if step.act != Act.LEARN:
             continue
         verdict = verdicts[step.example]
-        log_odds = math.log(verdict.score / (1 - verdict.score))
+        log_odds = logit(verdict.score)
         place = min(max(int((log_odds + _REACH) * _BINS_PER_UNIT), 0), _BINS - 1)
         for label, change in ((step.label, step.weight), (step.replaces, -step.undone)):
             if label:
