@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint kafka bench constraints
+.PHONY: install demo test lint kafka faults dashboards bench constraints
 
 install: .venv/installed
 
@@ -24,6 +24,13 @@ lint: install
 kafka: install
 	$(BIN)/python -m tests.broker
 
+# The long fault run: three workers, a million events and 50 faults.
+faults: install
+	$(BIN)/python -m tests.faults
+
+dashboards: install
+	$(BIN)/python grafana/build.py
+
 # make bench DATA=folder [ONLY=detection]
 ONLY ?= detection evasion ageing priority drift regret regimes operating
 bench: install
@@ -33,5 +40,5 @@ bench: install
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/pip install --quiet --editable '.[bench,dev,fast]'
+	$(BIN)/pip install --quiet --editable '.[bench,dev]'
 	$(BIN)/pip freeze --exclude-editable > constraints.txt

@@ -15,3 +15,7 @@ class TransportError(ConnectorError):
 
 class MissingRecordsError(TransportError):
     """A log no longer holds the offset that was asked for."""
+
+
+class OptionError(ConnectorError):
+    """A client was given a setting that it doesn't have, or must not be given."""

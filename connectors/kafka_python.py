@@ -1,8 +1,9 @@
 """The transport on kafka-python."""
 
+import json
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
@@ -14,51 +15,42 @@ from kafka import (
     TopicPartition,
     errors,
 )
+from kafka.admin import ConfigResource
 
-from connectors.errors import MissingRecordsError, TransportError
+from connectors.errors import MissingRecordsError, OptionError, TransportError
 from connectors.time_order import TimeOrder
-from connectors.transport import LogBounds, Record, Topic
+from connectors.transport import Connection, LogBounds, Partition, Record, Topic, TopicFacts
 
 logger = logging.getLogger(__name__)
 
 # The client's send buffer has no bound of its own.
 _MAX_UNCONFIRMED = 20_000
-# How long a partition that owes records may hold the others back, in seconds.
-_PATIENCE = 1.0
 _JOIN_TIMEOUT_MS = 60_000
+_CLIENTS = (KafkaAdminClient, KafkaConsumer, KafkaProducer)
 
 
-class KafkaTransport:
-    def __init__(
-        self, brokers: Sequence[str], *, connect_timeout: float, session_timeout: float
-    ) -> None:
-        self._name = ",".join(brokers)
-        self._session_ms = int(session_timeout * 1000)
-        self._common = {
-            "bootstrap_servers": list(brokers),
-            "client_id": "filter",
-            "bootstrap_timeout_ms": int(connect_timeout * 1000),
-            "reconnect_backoff_max_ms": 2000,
-        }
+class KafkaPython:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._timeout_ms = int(connection.connect_timeout * 1000)
+        self._options = dict(map(_option, connection.options.items()))
         self._clients = ExitStack()
         self._unconfirmed: list[Any] = []
-        with _explained(f"can't reach Kafka at {self._name}"):
-            self._admin = self._clients.enter_context(closing(KafkaAdminClient(**self._common)))
-            self._producer = KafkaProducer(
-                **self._common,
+        with _explained(f"can't reach Kafka at {connection}"), _with_its_cause():
+            self._admin = self._clients.enter_context(closing(self._client(KafkaAdminClient)))
+            self._producer = self._client(
+                KafkaProducer,
                 acks="all",
                 compression_type="lz4",
                 batch_size=256 * 1024,
                 # Every batch of work ends in a flush, so lingering only fills batches.
                 linger_ms=50,
                 max_request_size=16 << 20,
-                allow_auto_create_topics=False,
-                metrics_enabled=False,
             )
             self._clients.callback(self._producer.close, timeout=5)
 
     def create_topics(self, topics: Sequence[Topic]) -> None:
-        with _explained(f"can't list the topics at {self._name}"):
+        with _explained(f"can't list the topics at {self._connection}"):
             present = set(self._admin.list_topics())
         for name, partitions, config in topics:
             if name in present:
@@ -69,17 +61,19 @@ class KafkaTransport:
                     self._admin.create_topics({name: options})
                 self._admin.wait_for_topics([name])
 
-    def subscribe(self, topics: Sequence[str], group: str) -> "_Subscription":
+    def subscribe(self, topics: Sequence[str], group: str) -> TimeOrder:
+        session_ms = int(self._connection.session_timeout * 1000)
         with _explained(f"can't join the consumer group {group}"):
             consumer = self._consumer(
                 group_id=group,
                 auto_offset_reset="earliest",
-                session_timeout_ms=self._session_ms,
-                heartbeat_interval_ms=min(self._session_ms // 3, 1000),
+                session_timeout_ms=session_ms,
+                heartbeat_interval_ms=min(session_ms // 3, 1000),
+                max_poll_records=5000,
             )
             _always_finish_joining(consumer)
             consumer.subscribe(list(topics))
-        return _Subscription(consumer)
+        return TimeOrder(_Member(consumer))
 
     def log(self, topic: str) -> "_Log":
         with _explained(f"can't open {topic}"):
@@ -87,7 +81,8 @@ class KafkaTransport:
             if (partitions := len(description["partitions"])) != 1:
                 raise TransportError(f"{topic} must have one partition, but has {partitions}")
             consumer = self._consumer(auto_offset_reset="none")
-        return _Log(consumer, self._producer, topic, str(description["topic_id"]))
+        identity = str(description["topic_id"]).replace("-", "")
+        return _Log(consumer, self._producer, topic, identity, self._timeout_ms)
 
     def send(self, topic: str, records: Iterable[tuple[bytes | None, bytes]]) -> None:
         send = self._producer.send
@@ -98,104 +93,136 @@ class KafkaTransport:
 
     def flush(self) -> None:
         unconfirmed, self._unconfirmed = self._unconfirmed, []
-        with _explained(f"Kafka at {self._name} didn't store a record"):
+        with _explained(f"Kafka at {self._connection} didn't store a record"):
             # A flush returns for failed records too.
             self._producer.flush()
             for future in unconfirmed:
                 if not future.succeeded():
                     future.get()
 
+    def describe(self, topic: str) -> TopicFacts | None:
+        with _explained(f"can't look at {topic}"):
+            (found,) = self._admin.describe_topics([topic])
+            if (failure := errors.for_code(found["error_code"])) is not errors.NoError:
+                if failure is errors.UnknownTopicOrPartitionError:
+                    return None
+                raise failure
+            rights, config = set(found["authorized_operations"] or ()), {}
+            if "DESCRIBE_CONFIGS" in rights:
+                resource = ConfigResource("topic", topic)
+                config = self._admin.describe_configs([resource], False, "all")["topic"][topic]
+        replicas = min(len(partition["replica_nodes"]) for partition in found["partitions"])
+        values = {name: entry["value"] for name, entry in config.items()}
+        return TopicFacts(len(found["partitions"]), replicas, rights, values)
+
+    def may_join(self, group: str) -> bool:
+        with _explained(f"can't look at the group {group}"):
+            try:
+                found = self._admin.describe_groups([group])[group]
+            except errors.GroupAuthorizationFailedError:
+                return False
+        # A group that doesn't exist yet lists no rights.
+        return "READ" in (found["authorized_operations"] or ["READ"])
+
+    def latest(self, topic: str, count: int) -> list[Record]:
+        with _explained(f"can't read {topic}"):
+            consumer, found = self._consumer(), []
+            partitions = [TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)]
+            consumer.assign(partitions)
+            ends = consumer.end_offsets(partitions)
+            for partition, start in consumer.beginning_offsets(partitions).items():
+                consumer.seek(partition, max(start, ends[partition] - count))
+            deadline = time.monotonic() + self._connection.connect_timeout
+            while time.monotonic() < deadline and any(consumer.position(p) < ends[p] for p in ends):
+                for records in consumer.poll(100).values():
+                    found += _records(records)
+        return found
+
     def close(self) -> None:
         self._clients.close()
 
     def _consumer(self, **config: Any) -> Any:
-        consumer = KafkaConsumer(
-            **self._common,
+        consumer = self._client(
+            KafkaConsumer,
             **config,
             enable_auto_commit=False,
             isolation_level="read_committed",
-            allow_auto_create_topics=False,
             fetch_max_wait_ms=100,
-            metrics_enabled=False,
         )
         self._clients.callback(consumer.close, autocommit=False, timeout_ms=5000)
         return consumer
 
+    def _client(self, kind: Any, **own: Any) -> Any:
+        connection = self._connection
+        config = {
+            "bootstrap_servers": list(connection.brokers),
+            "client_id": "filter",
+            "bootstrap_timeout_ms": self._timeout_ms,
+            "reconnect_backoff_max_ms": 2000,
+            "allow_auto_create_topics": False,
+            "metrics_enabled": False,
+            "security_protocol": connection.protocol,
+            "ssl_cafile": connection.ca_file,
+            "ssl_certfile": connection.cert_file,
+            "ssl_keyfile": connection.key_file,
+            "sasl_mechanism": connection.sasl,
+            "sasl_plain_username": connection.username,
+            "sasl_plain_password": connection.password,
+        }
+        config |= own | self._options
+        return kind(**{key: value for key, value in config.items() if key in kind.DEFAULT_CONFIG})
 
-class _Subscription:
-    """What was fetched before a rebalance is still handed over, as a repeat is harmless."""
 
+class _Member:
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
-        self._order = TimeOrder()
-        self._owing_since: dict[Any, float] = {}
 
-    def poll(self, max_records: int, timeout: float) -> list[Record]:
-        deadline, wait = time.monotonic() + timeout, 0.0
+    def fetch(self, wait: float, paused: set[Partition]) -> dict[Partition, list[Record]]:
+        consumer = self._consumer
         with _explained("can't read from Kafka"):
-            while True:
-                self._fetch(max_records, wait)
-                records = self._order.take(max_records, self._behind())
-                wait = deadline - time.monotonic()
-                if records or wait <= 0:
-                    return records
+            mine = consumer.assignment()
+            with suppress(KeyError):  # A rebalance took the partition just now.
+                consumer.pause(*(partition for partition in mine if partition in paused))
+                consumer.resume(*(mine - paused))
+            fetched = consumer.poll(int(wait * 1000))
+        return {partition: _records(records) for partition, records in fetched.items() if records}
 
-    def commit(self, records: Sequence[Record]) -> None:
-        last = {(record.topic, record.partition): record.offset for record in records}
-        mine = self._consumer.assignment()
-        offsets = {
-            TopicPartition(*partition): OffsetAndMetadata(offset + 1, "", -1)
-            for partition, offset in last.items()
-            if partition in mine
-        }
+    def unfetched(self) -> dict[Partition, int | None]:
+        consumer, counts = self._consumer, {}
+        with _explained("can't read from Kafka"):
+            for partition in consumer.assignment():
+                with suppress(errors.IllegalStateError, KeyError):  # A rebalance took it just now.
+                    end = consumer.highwater(partition)
+                    position = None if end is None else consumer.position(partition, 0)
+                    counts[partition] = None if position is None else max(end - position, 0)
+        return counts
+
+    def commit(self, offsets: Mapping[Partition, int]) -> None:
+        marks = {TopicPartition(*key): OffsetAndMetadata(n, "", -1) for key, n in offsets.items()}
         with _explained("can't commit offsets"):
             try:
-                self._consumer.commit(offsets, timeout_ms=30_000)
-            except (errors.CommitFailedError, errors.RebalanceInProgressError):
-                logger.info("The group is rebalancing, so the last batch will be read again")
-
-    def _fetch(self, max_records: int, wait: float) -> None:
-        consumer = self._consumer
-        mine = consumer.assignment()
-        full = {partition for partition in mine if self._order.held(partition) >= max_records}
-        with suppress(KeyError):  # A rebalance took the partition just now.
-            consumer.pause(*full)
-            consumer.resume(*(mine - full))
-        for partition, records in consumer.poll(int(wait * 1000), 2 * max_records).items():
-            self._order.add(partition, map(_record, records))
-
-    def _behind(self) -> list[Any]:
-        """The partitions with records still to fetch, less those that seem stuck."""
-        now, behind, owing = time.monotonic(), [], {}
-        for partition in self._consumer.assignment():
-            if self._is_at_end(partition):
-                continue
-            if not self._order.held(partition):
-                owing[partition] = self._owing_since.get(partition, now)
-            if now - owing.get(partition, now) < _PATIENCE:
-                behind.append(partition)
-        self._owing_since = owing
-        return behind
-
-    def _is_at_end(self, partition: Any) -> bool:
-        try:
-            end = self._consumer.highwater(partition)
-            return end is not None and (self._consumer.position(partition, 0) or 0) >= end
-        except (errors.IllegalStateError, KeyError):  # A rebalance took it just now.
-            return True
+                self._consumer.commit(marks, timeout_ms=30_000)
+            except (
+                errors.CommitFailedError,
+                errors.RebalanceInProgressError,
+                errors.KafkaTimeoutError,
+            ):
+                logger.info("The group is in flux, so the last batch may be read again")
 
 
 class _Log:
-    def __init__(self, consumer: Any, producer: Any, topic: str, identity: str) -> None:
+    def __init__(self, consumer: Any, producer: Any, topic: str, identity: str, ms: int) -> None:
         self._consumer, self._producer, self._identity = consumer, producer, identity
         self._topic, self._partition = topic, TopicPartition(topic, 0)
-        self._position = -1
+        self._position, self._timeout_ms = -1, ms
         consumer.assign([self._partition])
 
     def bounds(self) -> LogBounds:
         with _explained(f"can't read {self._topic}"):
-            start = self._consumer.beginning_offsets([self._partition])[self._partition]
-            end = self._consumer.end_offsets([self._partition])[self._partition]
+            start, end = (
+                offsets([self._partition], self._timeout_ms)[self._partition]
+                for offsets in (self._consumer.beginning_offsets, self._consumer.end_offsets)
+            )
         return LogBounds(self._identity, start, end)
 
     def append(self, values: Sequence[bytes]) -> list[int]:
@@ -206,14 +233,15 @@ class _Log:
 
     def read(self, offset: int, timeout: float) -> list[Record]:
         with _explained(f"can't read {self._topic}"):
-            if offset != self._position:
+            if not 0 <= self._position <= offset:
                 self._consumer.seek(self._partition, offset)
+                self._position = offset
             try:
                 found = self._consumer.poll(int(timeout * 1000)).get(self._partition, [])
             except errors.OffsetOutOfRangeError as error:
                 raise MissingRecordsError(f"{self._topic} has no offset {offset}") from error
-        self._position = found[-1].offset + 1 if found else offset
-        return list(map(_record, found))
+        self._position = found[-1].offset + 1 if found else self._position
+        return _records(record for record in found if record.offset >= offset)
 
 
 def _always_finish_joining(consumer: Any) -> None:
@@ -227,13 +255,53 @@ def _always_finish_joining(consumer: Any) -> None:
     coordinator.ensure_active_group = lambda timeout_ms=None: join(_JOIN_TIMEOUT_MS)
 
 
-def _record(record: Any) -> Record:
-    return Record(record.topic, record.partition, record.offset, record.timestamp, record.value)
+def _option(option: tuple[str, Any]) -> tuple[str, Any]:
+    """With this client's name for it, and as a number or a flag where it takes one."""
+    name, value = option[0].replace(".", "_"), option[1]
+    usual = [kind.DEFAULT_CONFIG[name] for kind in _CLIENTS if name in kind.DEFAULT_CONFIG]
+    if not usual:
+        raise OptionError(f"kafka-python has no option {option[0]}")
+    if isinstance(value, str) and (isinstance(usual[0], int | float) or name.endswith("_bytes")):
+        try:
+            return name, json.loads(value.lower())
+        except ValueError:
+            raise OptionError(f"the option {option[0]} takes a number, true or false") from None
+    return name, value
+
+
+def _records(records: Iterable[Any]) -> list[Record]:
+    return [Record(r.topic, r.partition, r.offset, r.timestamp, r.value) for r in records]
 
 
 @contextmanager
 def _explained(failure: str) -> Iterator[None]:
     try:
         yield
-    except errors.KafkaError as error:
+    except errors.KafkaConfigurationError as error:
+        raise OptionError(str(error)) from error
+    except (errors.KafkaError, OSError) as error:
         raise TransportError(f"{failure}: {error}") from error
+
+
+@contextmanager
+def _with_its_cause() -> Iterator[None]:
+    """The client logs why a connection failed, such as a wrong password, and raises a timeout."""
+    complaints: list[str] = []
+
+    class Listener(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if cause := record.getMessage().partition("Connection lost: ")[2]:
+                complaints.append(cause)
+
+    client = logging.getLogger("kafka")
+    client.addHandler(listener := Listener(logging.WARNING))
+    try:
+        yield
+    except errors.KafkaError as error:
+        raise errors.KafkaError(max(complaints, key=len, default=error)) from error
+    finally:
+        client.removeHandler(listener)
+
+
+# It logs every retry. What it gives up on reaches the user as an error.
+logging.getLogger("kafka").propagate = False

@@ -3,9 +3,15 @@
 import codecs
 import html
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from fast_mail_parser import ParseError, PyLazyMimePart, parse_email_tree, walk
+
+MAX_PARTS = 1000
+_TOO_MANY = f"more than {MAX_PARTS:,} MIME parts"
+_STACK_PER_BYTE, _SPARE_STACK = 48, 4 << 20
 
 _CHARSET = re.compile(r"charset\s*=\s*[\"']?([\w.:-]+)", re.IGNORECASE)
 # Python's codecs that are no charsets of mail, and may take quadratic time.
@@ -31,14 +37,21 @@ class Mail:
 
 
 def parse_mail(source: str) -> Mail:
-    """Never fails: if a part can't be decoded, the whole source is added as plain text."""
+    """If a part can't be decoded, the whole source is added as plain text.
+
+    Raises ValueError for a mail that is past the limits.
+    """
     mail = Mail()
     try:
-        root = parse_email_tree(source.lstrip().encode(), mode="lazy")
-    except ParseError:
+        root = _tree(source.lstrip().encode())
+    except ParseError as error:
+        if "depth" in str(error):
+            raise ValueError("MIME parts nested more than 256 deep") from None
         return Mail(texts=[source], broken=True)
     mail.headers = _headers(root)
-    for part in walk(root):
+    for number, part in enumerate(walk(root)):
+        if number == MAX_PARTS:
+            raise ValueError(_TOO_MANY)
         try:
             _add_part(mail, part)
         except (ParseError, ValueError):  # The second is for a character number without end.
@@ -46,6 +59,21 @@ def parse_mail(source: str) -> Mail:
     if mail.broken:
         mail.texts.append(source)
     return mail
+
+
+def _tree(source: bytes) -> PyLazyMimePart:
+    if len(source) * _STACK_PER_BYTE <= _SPARE_STACK:
+        return parse_email_tree(source, mode="lazy")
+    if source.lower().count(b"\ncontent-type") > MAX_PARTS:
+        raise ValueError(_TOO_MANY)
+    # The parser recurses before it checks the depth, and parts can hide inside an encoded one.
+    with ThreadPoolExecutor(1) as thread:
+        usual = threading.stack_size(len(source) * _STACK_PER_BYTE & ~0xFFFF)
+        try:
+            tree = thread.submit(lambda: parse_email_tree(source, mode="lazy"))
+        finally:
+            threading.stack_size(usual)
+        return tree.result()
 
 
 def _add_part(mail: Mail, part: PyLazyMimePart) -> None:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from connectors.transport import LogBounds, Record, Topic
+from connectors.transport import Backlog, LogBounds, Partition, Record, Topic
 
 
 class MemoryTransport:
@@ -65,6 +65,9 @@ class _Subscription:
 
     def commit(self, records: Sequence[Record]) -> None:
         self._transport.committed[self._group] = self._position
+
+    def backlogs(self) -> dict[Partition, Backlog]:
+        return {}
 
 
 class _Log:

@@ -65,13 +65,20 @@ class Rows:
         return np.delete(np.arange(self.count), list(self.problems))
 
 
-def from_json(payloads: Sequence[bytes | None], max_bytes: int) -> Rows:
-    """One row for each JSON object. Anything else is a problem of its own row only."""
+def from_json(
+    payloads: Sequence[bytes | None],
+    max_bytes: int,
+    unframe: Callable[[bytes], bytes] | None = None,
+) -> Rows:
+    """One row for each JSON object. Anything else is a problem of its own row only.
+
+    `unframe` gives the JSON for a payload that starts with a zero, as a schema registry's do.
+    """
     rows = Rows(len(payloads))
     objects: list[dict[str, Any]] = []
     for row, payload in enumerate(payloads):
         try:
-            objects.append(_parse_object(payload, max_bytes))
+            objects.append(_parse_object(payload, max_bytes, unframe))
         except ValueError as error:
             rows.refuse([row], str(error))
             objects.append({})
@@ -111,11 +118,15 @@ def mask(flags: pa.Array) -> NDArray[np.bool_]:
     return np.asarray(flags.to_numpy(zero_copy_only=False))
 
 
-def _parse_object(payload: bytes | None, max_bytes: int) -> dict[str, Any]:
+def _parse_object(
+    payload: bytes | None, max_bytes: int, unframe: Callable[[bytes], bytes] | None
+) -> dict[str, Any]:
     if payload is None:
         raise ValueError("the record has no value")
     if len(payload) > max_bytes:
         raise ValueError(f"{len(payload):,} bytes is over the limit of {max_bytes:,}")
+    if unframe and payload.startswith(b"\0"):
+        payload = unframe(payload)
     if b"\\ud" in payload or b"\\uD" in payload:
         payload = _SURROGATE.sub(lambda found: found[1] or rb"\ufffd", payload)
     try:

@@ -1,7 +1,46 @@
-"""The little that the filter needs from Kafka, so that other clients can stand in for it."""
+"""The little that the filter needs from Kafka, so that either client can provide it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from connectors.errors import OptionError
+
+Partition = tuple[str, int]  # a topic, and a number
+
+# What the delivery guarantees rest on.
+_RESERVED = {
+    *("acks", "request.required.acks", "enable.idempotence", "transactional.id"),
+    *("enable.auto.commit", "isolation.level", "group.id", "auto.offset.reset"),
+}
+
+
+@dataclass(frozen=True)
+class Connection:
+    brokers: Sequence[str]
+    connect_timeout: float = 15
+    session_timeout: float = 10
+    tls: bool = False
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    sasl: str | None = None
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    # The client's own settings, with dots or underscores in their names.
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in self.options:
+            if name.replace("_", ".") in _RESERVED:
+                raise OptionError(f"the option {name} can't be changed: records could be lost")
+
+    def __str__(self) -> str:
+        return ",".join(self.brokers)
+
+    @property
+    def protocol(self) -> str:
+        return ("SASL_" if self.sasl else "") + ("SSL" if self.tls else "PLAINTEXT")
 
 
 class Record(NamedTuple):
@@ -20,12 +59,26 @@ class Topic(NamedTuple):
     config: Mapping[str, str] = {}
 
 
+class TopicFacts(NamedTuple):
+    partitions: int
+    replicas: int
+    rights: set[str]  # this client's, such as READ and WRITE
+    config: Mapping[str, str]  # empty without the right to see it
+
+
 class LogBounds(NamedTuple):
     """Which log a topic's name stands for today, and the offsets that it holds."""
 
     identity: str
     start: int
     end: int
+
+
+class Backlog(NamedTuple):
+    """What is still unread in a partition."""
+
+    records: int
+    oldest_ms: int  # 0 if it isn't known yet
 
 
 class Subscription(Protocol):
@@ -36,6 +89,9 @@ class Subscription(Protocol):
 
     def commit(self, records: Sequence[Record]) -> None:
         """Mark these records, and all before them, as done."""
+
+    def backlogs(self) -> Mapping[Partition, Backlog]:
+        """Of each partition that this worker had at the last poll."""
 
 
 class Log(Protocol):
@@ -65,3 +121,15 @@ class Transport(Protocol):
         """Return once everything sent is stored, or raise."""
 
     def close(self) -> None: ...
+
+
+class Cluster(Transport, Protocol):
+    """A transport that can also be looked into."""
+
+    def describe(self, topic: str) -> TopicFacts | None:
+        """None if the topic is missing."""
+
+    def may_join(self, group: str) -> bool: ...
+
+    def latest(self, topic: str, count: int) -> list[Record]:
+        """About the last `count` records of each partition. Joins no group."""

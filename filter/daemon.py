@@ -1,62 +1,50 @@
 """A worker: scores its share of the events, and learns from everybody's through the journal."""
 
 import logging
+import shutil
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from connectors.transport import Record, Subscription, Topic, Transport
-from connectors.writers import json_objects
-from filter import dead_letters
+from connectors.errors import TransportError
+from connectors.transport import Backlog, Partition, Record, Subscription, Transport
+from filter import dead_letters, tuning
 from filter.batches import size
+from filter.connections import topics
 from filter.dead_letters import DeadLetter
-from filter.engine import Refused
+from filter.engine import Answer
+from filter.errors import UsageError
 from filter.explain import explain
+from filter.feedback.backlogs import Progress
 from filter.intake import read_events, read_labels
-from filter.journal import Entry, EventEntry, Journal, LabelEntry
+from filter.journal import Entry, EventEntry, Journal, LabelEntry, Rows, settings_record
 from filter.monitoring.metrics import Metrics
 from filter.monitoring.windows import Sampled
+from filter.outbox import Outbox
 from filter.records.roles import Roles
-from filter.settings import Settings, seconds
+from filter.settings import seconds
 from filter.state import State
 
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
-_JOURNAL_CONFIG = {"cleanup.policy": "delete", "retention.ms": str(14 * 86400 * 1000)}
-
-
-def topics(settings: Settings) -> list[Topic]:
-    public = [Topic(name, settings.kafka.partitions) for name in settings.public_topics()]
-    journal = Topic(settings.topic("journal"), 1, _JOURNAL_CONFIG)
-    return [*public, journal]
-
-
-@dataclass
-class _Batch:
-    """What one poll's records turn into."""
-
-    entries: list[tuple[Entry, bytes]] = field(default_factory=list)
-    verdicts: list[tuple[str, pa.Table]] = field(default_factory=list)
-    letters: list[DeadLetter] = field(default_factory=list)
+# An idle client would never say that Kafka has gone, so the worker asks this often.
+_PROBE_SECONDS = 5
 
 
 class Daemon:
     def __init__(self, state: State, transport: Transport) -> None:
-        self.metrics = Metrics(self.report)
-        self.ready = threading.Event()
-        self.stopping = threading.Event()
         self._state, self._engine, self._transport = state, state.engine, transport
-        self._settings = settings = state.engine.settings
+        self.settings = settings = state.settings
+        self.metrics = Metrics(self.report, settings)
+        self.ready, self.stopping = threading.Event(), threading.Event()
         self._streams = {settings.stream_topic(name): name for name in settings.streams}
+        self._feedback = settings.topic("feedback")
         self._roles = {name: Roles(roles, settings.mail) for name, roles in state.roles.items()}
-        # Held while the engine is in use, since status requests come on another thread.
+        # Held while the engine is in use, since requests come on other threads.
         self._lock = threading.Lock()
         self._regrets: dict[str, Sampled] = {}
         for name, stream in self._engine.streams.items() if settings.regret.window else ():
@@ -64,53 +52,68 @@ class Daemon:
             self._regrets[name] = stream.scorer.watcher = watcher
         transport.create_topics(topics(settings))
         self._journal = Journal(transport.log(settings.topic("journal")), state)
-        self._saved_offset, self._saved_at = self._journal.offset, time.monotonic()
+        self._backlogs: Mapping[Partition, Backlog] = {}
+        self._saving: Future[None] | None = None
+        self._saved_offset = self._journal.offset
+        self._saved_at = self._heard_at = time.monotonic()
 
     def run(self) -> None:
         """Work until `stopping` is set, then finish the batch in hand and save."""
-        while self._journal.offset < self._journal.end and not self.stopping.is_set():
-            self._journal.follow(self._apply, None, _POLL_SECONDS)
-            self._save_if_due()
-        subscription = self.subscribe()
-        self.ready.set()
         try:
+            subscription = self.join()
             while not self.stopping.is_set():
                 self.step(subscription)
         finally:
             self.ready.clear()
         self._save()
+        if self._saving:
+            self._saving.result()
 
-    def subscribe(self) -> Subscription:
-        inputs = [*self._streams, self._settings.topic("feedback")]
-        logger.info("Reading %s", ", ".join(inputs))
+    def join(self) -> Subscription:
+        """Catch up with the journal, and only then ask for a share of the events."""
+        if self._journal.lag:
+            logger.info("Catching up with %d journal records", self._journal.lag)
+        for _ in range(3):  # Each round has less left to do.
+            self._catch_up()
+            self._journal.find_end()
+        if not self.stopping.is_set():
+            self._agree_on_settings()
         for name, roles in self._roles.items():
-            if roles.mapped:
-                logger.info(
-                    "Roles in %s: %s",
-                    name,
-                    {field: str(role) for field, role in roles.mapped.items()},
-                )
-        return self._transport.subscribe(inputs, self._settings.kafka.group)
+            if mapped := {field: str(role) for field, role in roles.mapped.items()}:
+                logger.info("Roles in %s: %s", name, mapped)
+        inputs = [*self._streams, self._feedback]
+        logger.info("Reading %s", ", ".join(inputs))
+        subscription = self._transport.subscribe(inputs, self.settings.kafka.group)
+        self.ready.set()
+        return subscription
 
     def step(self, subscription: Subscription) -> None:
         """One batch. Each stage is acknowledged before the next, so a crash only repeats work."""
-        records = subscription.poll(self._settings.kafka.batch, _POLL_SECONDS)
-        self._journal.follow(self._apply, None, 0)
+        records = subscription.poll(self.settings.kafka.batch, _POLL_SECONDS)
+        self._backlogs = subscription.backlogs()
+        # A worker that is behind takes no more input, which then waits in Kafka.
+        self._catch_up()
         self._engine.rules.reload()
         if records:
             with self.metrics.batch_seconds.time():
-                batch = self._score(records)  # 1. Nothing has changed yet.
-                self._learn(batch)  # 2. The journal has it.
-                self._publish(batch)  # 3. The verdicts are out.
+                outbox = Outbox()
+                entries = self._score(records, outbox)  # 1. Nothing has changed yet.
+                self._learn(entries, outbox)  # 2. The journal has it.
+                outbox.publish(self._transport, self.settings, self.metrics)  # 3. Verdicts are out.
+                self.metrics.time_verdicts(records)
                 subscription.commit(records)  # 4. The records won't come again.
+            self._heard_at = time.monotonic()
+            self.ready.set()
+        elif time.monotonic() - self._heard_at >= _PROBE_SECONDS:
+            self._probe()
         self._save_if_due()
 
     def status(self) -> dict[str, Any]:
         """`streams` is alike on all workers at one point of the journal."""
         with self._lock:
-            streams = self._engine.status()
+            streams, learning = self._engine.status(), self._engine.settings.learning()
         report = self.report()
-        return report | {"streams": streams, "details": report["streams"]}
+        return report | {"streams": streams, "details": report["streams"], "learning": learning}
 
     def explain(self, subject: str, stream: str | None) -> dict[str, Any]:
         with self._lock:
@@ -123,91 +126,147 @@ class Daemon:
             regret = self._regrets.get(name)
             stream["regret"] = regret.latest if regret else None
             stream["regret_windows"] = regret.solved if regret else None
-        early, offset = self._engine.early.count, self._journal.offset
+        unsaved = self._journal.offset != self._saved_offset or self._is_saving()
         return {
             "streams": streams,
-            "early_labels": early,
-            "journal_offset": offset,
+            "ready": self.ready.is_set(),
+            "lag": {topic: self._lag(topic) for topic in [*self._streams, self._feedback]},
+            "early_labels": self._engine.early.count,
+            "journal_offset": self._journal.offset,
+            "journal_lag": self._journal.lag,
+            "snapshot_age": time.time() - self._state.saved_at if unsaved else 0,
+            "disk_free": shutil.disk_usage(self._state.folder).free,
             "rules_broken": self._engine.rules.broken,
+            "settings_overruled": len(tuning.overruled(self._state)),
         }
 
-    def _score(self, records: Sequence[Record]) -> _Batch:
+    def _lag(self, topic: str) -> dict[str, float]:
+        own = [backlog for key, backlog in self._backlogs.items() if key[0] == topic]
+        ages = [time.time() - b.oldest_ms / 1000 for b in own if b.records and b.oldest_ms > 0]
+        return {"records": sum(backlog.records for backlog in own), "seconds": max([0, *ages])}
+
+    def _agree_on_settings(self) -> None:
+        if not self._journal.offset:
+            self._engine.retune(self.settings.learning())
+        elif edits := tuning.edits(self._state):
+            (offset,) = self._journal.append([settings_record(edits)])
+            self._follow_to(offset + 1)
+        tuning.note_given(self._state)
+        for key, value in tuning.overruled(self._state).items():
+            logger.warning("The group learns with %s = %s. `filter tune` changes that", key, value)
+
+    def _score(self, records: Sequence[Record], outbox: Outbox) -> list[tuple[Entry, bytes]]:
         by_topic = defaultdict(list)
         for record in records:
             by_topic[record.topic].append(record)
-        batch = _Batch()
-        feedback = by_topic.pop(self._settings.topic("feedback"), None)
+        entries, progress = [], self._progress()
+        feedback = by_topic.pop(self._feedback, None)
         for topic, own in by_topic.items():
             name = self._streams[topic]
-            events, sources, letters = read_events(own, self._roles[name], self._settings)
-            batch.letters += letters
+            events, sources, letters = read_events(own, self._roles[name], self.settings)
+            outbox.letters += letters
             if sources:
                 with self._lock:
                     scored = self._engine.preview(name, events)
                 sent_at = min(sources[len(sources) // 2].timestamp_ms / 1000, time.time())
-                self._add(batch, EventEntry(name, scored, sent_at), sources)
+                entries += self._fit(EventEntry(name, scored, sent_at, progress), sources, outbox)
         if feedback:
-            labels, sources, letters = read_labels(feedback, self._settings)
-            batch.letters += letters
+            labels, sources, letters = read_labels(feedback, self.settings)
+            outbox.letters += letters
             self.metrics.labels_read.inc(len(sources))
             if sources:
-                self._add(batch, LabelEntry(labels), sources)
-        return batch
+                entries += self._fit(LabelEntry(labels, progress), sources, outbox)
+        return entries
 
-    def _add(self, batch: _Batch, entry: Entry, sources: list[Record]) -> None:
+    def _progress(self) -> Progress:
+        progress = Progress(time.time(), {}, {})
+        for (topic, number), backlog in self._backlogs.items():
+            own = progress.labels if topic == self._feedback else progress.events
+            own[f"{topic}/{number}"] = backlog.oldest_ms / 1000 if backlog.records else None
+        return progress
+
+    def _fit(self, entry: Rows, sources: list[Record], outbox: Outbox) -> list[tuple[Entry, bytes]]:
+        """The entry as journal records."""
+        parts: list[tuple[Entry, bytes]] = []
         done = 0
         for part, value in self._journal.split(entry):
             if value is None:
                 cause = "over the journal's size limit, even when compressed"
-                batch.letters.append(DeadLetter.of(sources[done], cause, None))
+                outbox.letters.append(DeadLetter.of(sources[done], cause, None))
             else:
-                batch.entries.append((part, value))
+                parts.append((part, value))
             done += size(part.batch)
+        return parts
 
-    def _learn(self, batch: _Batch) -> None:
+    def _learn(self, entries: list[tuple[Entry, bytes]], outbox: Outbox) -> None:
         """Journal the entries, and apply each in its turn among those of other workers."""
-        offsets = self._journal.append([value for _, value in batch.entries])
-        for (entry, _), offset in zip(batch.entries, offsets, strict=True):
-            while self._journal.offset < offset:
-                self._journal.follow(self._apply, offset, _POLL_SECONDS)
+        offsets = self._journal.append([value for _, value in entries])
+        for (entry, _), offset in zip(entries, offsets, strict=True):
+            self._follow_to(offset)
             verdicts, refused = self._apply(entry)
-            self._journal.passed(offset)
             if isinstance(entry, EventEntry):
-                batch.verdicts.append((entry.stream, verdicts))
+                outbox.verdicts.append((entry.stream, verdicts))
             for refusal in refused:
-                batch.letters += dead_letters.for_labels(refusal, self._settings.topic("feedback"))
+                outbox.letters += dead_letters.for_labels(refusal, self._feedback)
 
-    def _apply(self, entry: Entry) -> tuple[pa.Table | None, list[Refused]]:
+    def _follow_to(self, offset: int) -> None:
+        while self._journal.offset < offset:
+            if entry := self._journal.next(_POLL_SECONDS):
+                self._apply(entry)
+
+    def _catch_up(self) -> None:
+        """Apply what is at hand, and wait for whatever else is known to be there."""
+        patience = time.monotonic() + seconds(self.settings.kafka.connect_timeout)
+        while not self.stopping.is_set():
+            if entry := self._journal.next(_POLL_SECONDS if self._journal.lag else 0):
+                self._apply(entry)
+                self._save_if_due()
+            if not self._journal.lag:
+                return
+            if not entry and time.monotonic() > patience:
+                self._journal.find_end()  # It fails if Kafka has gone.
+
+    def _apply(self, entry: Entry) -> Answer:
+        engine = self._engine
         with self._lock:
+            self._journal.step_past()
             if isinstance(entry, EventEntry):
-                verdicts, refused = self._engine.record(entry.stream, entry.batch)
-                return verdicts, refused + self._engine.expire(entry.sent_at)
-            return None, self._engine.learn(entry.batch)
+                engine.backlogs.note(entry.progress)
+                return engine.record(entry.stream, entry.batch, entry.sent_at)
+            if isinstance(entry, LabelEntry):
+                engine.backlogs.note(entry.progress)
+                return Answer(None, engine.learn(entry.batch))
+            try:
+                engine.retune(entry.changes)
+                logger.info("From here on, learning has %s", entry.changes)
+            except UsageError as error:  # Every worker finds the same.
+                logger.error("A change of settings is left out: %s", error)
+            return Answer(None, [])
 
-    def _publish(self, batch: _Batch) -> None:
-        send, topic = self._transport.send, self._settings.topic
-        for _, table in batch.verdicts:
-            keys = table["id"].cast(pa.binary()).to_pylist()
-            records = list(zip(keys, json_objects(table), strict=True))
-            send(topic("verdicts"), records)
-            alerts = np.flatnonzero(table["action"].to_numpy() != "allow")
-            send(topic("alerts"), [records[row] for row in alerts])
-            audits = np.flatnonzero(table["audit"].is_valid())
-            send(topic("audits"), [records[row] for row in audits])
-        send(topic("dead-letters"), map(DeadLetter.key_and_value, batch.letters))
-        self._transport.flush()
-        for stream, table in batch.verdicts:
-            for count in table["action"].value_counts().to_pylist():
-                self.metrics.verdicts.labels(stream, count["values"]).inc(count["counts"])
-        for letter in batch.letters:
-            self.metrics.dead_letters.labels(letter.topic).inc()
+    def _probe(self) -> None:
+        try:
+            self._journal.find_end()
+        except TransportError as error:
+            logger.warning("Kafka at %s doesn't answer: %s", self.settings.kafka.brokers, error)
+            self.ready.clear()
+        else:
+            self.ready.set()
+        self._heard_at = time.monotonic()
+
+    def _is_saving(self) -> bool:
+        return bool(self._saving and not self._saving.done())
 
     def _save_if_due(self) -> None:
-        if time.monotonic() - self._saved_at >= seconds(self._settings.state.snapshot_every):
-            self._save()
+        if not self._is_saving():
+            if self._saving:
+                self._saving.result()  # A worker that can't save must stop.
+            if time.monotonic() - self._saved_at >= seconds(self.settings.state.snapshot_every):
+                self._save()
 
     def _save(self) -> None:
         if self._journal.offset != self._saved_offset:
             with self._lock:
-                self._state.save()
+                self._saving = self._state.start_saving()
+        elif not self._is_saving():
+            self._state.saved_at = time.time()
         self._saved_offset, self._saved_at = self._journal.offset, time.monotonic()

@@ -1,7 +1,7 @@
 """The daemon's own loop on simulated traffic, with no broker."""
 
 import tempfile
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +13,13 @@ from filter.daemon import Daemon
 from filter.settings import Settings
 from filter.simulator import Simulated, Simulator
 from filter.state import open_state
+from filter.traffic import LATE_ROUNDS, Traffic
 
 PERIODS = 12
 ATTACK_PERIOD = PERIODS // 2
 # Each round sends this many events of each stream. Labels come some rounds later.
 _ROUNDS_PER_PERIOD, _ROUND = 20, 250
-LABEL_DELAY = 4 * _ROUND
+LABEL_DELAY = LATE_ROUNDS * _ROUND
 
 
 class Tally(NamedTuple):
@@ -40,33 +41,19 @@ class Period(NamedTuple):
 def run_demo(seed: int = 0) -> Iterator[Period]:
     """Yields each period's figures as it ends."""
     settings, transport, simulator = Settings(), MemoryTransport(), Simulator(seed)
-    unlabelled: deque[list[Simulated]] = deque()
+    traffic = Traffic(transport, settings, simulator)
     with tempfile.TemporaryDirectory() as folder, open_state(Path(folder), settings) as state:
         daemon = Daemon(state, transport)
-        subscription = daemon.subscribe()
+        subscription = daemon.join()
         alerts = transport.topics[settings.topic("alerts")]
         for number in range(PERIODS):
             simulator.attacking = number >= ATTACK_PERIOD
             sent, earlier_alerts = [], len(alerts)
             for _ in range(_ROUNDS_PER_PERIOD):
-                fresh = [
-                    make() for _ in range(_ROUND) for make in (simulator.message, simulator.payment)
-                ]
-                for item in fresh:
-                    _send(transport, settings.stream_topic(item.stream), item.event)
-                sent += fresh
-                unlabelled.append(fresh)
-                if len(unlabelled) * _ROUND > LABEL_DELAY:
-                    for item in unlabelled.popleft():
-                        label = {"id": item.event["id"], "label": item.bad}
-                        _send(transport, settings.topic("feedback"), label)
+                sent += traffic.send_round(_ROUND)
                 daemon.step(subscription)
             alerted = {msgspec.json.decode(r.value or b"")["id"] for r in alerts[earlier_alerts:]}
             yield Period(number, _tallies(sent, alerted))
-
-
-def _send(transport: MemoryTransport, topic: str, value: object) -> None:
-    transport.send(topic, [(None, msgspec.json.encode(value))])
 
 
 def _tallies(sent: list[Simulated], alerted: set[str]) -> dict[str, Tally]:

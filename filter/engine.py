@@ -1,17 +1,22 @@
 """The streams together: what replay and the daemon both drive. Does no network I/O."""
 
-import sqlite3
-from typing import NamedTuple
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from filter.batches import Array, concat, size, take
 from filter.decisions.rules import Rules
+from filter.feedback.backlogs import Backlogs
 from filter.feedback.delays import Due
 from filter.feedback.early import EarlyLabels
 from filter.feedback.index import NOWHERE
-from filter.feedback.shelf import open_database
+from filter.feedback.ledger import Ledger
 from filter.hashing import hash_name, hash_rows
 from filter.records.events import Events
 from filter.records.labels import ANY_STREAM, Labels
@@ -34,16 +39,27 @@ class Answer(NamedTuple):
 
 
 class Engine:
-    """Without a database, the ledger lives in a temporary file."""
+    """Its ledgers are kept in `folder`, or in a temporary one."""
 
-    def __init__(self, settings: Settings, database: sqlite3.Connection | None = None) -> None:
+    def __init__(self, settings: Settings, folder: Path | None = None) -> None:
         self.settings = settings
         self.rules = Rules(settings)
-        self.database = database or open_database("")
-        self.streams = {
-            name: Stream(name, settings, self.database, self.rules) for name in settings.streams
-        }
+        self._resources = ExitStack()
+        folder = folder or Path(self._resources.enter_context(TemporaryDirectory(prefix="filter-")))
+        writer = self._resources.enter_context(ThreadPoolExecutor(1, "ledger"))
+        self.streams: dict[str, Stream] = {}
+        for name in settings.streams:
+            ledger = Ledger(folder, name, writer, Scored, settings.ledger.max_events)
+            self.streams[name] = Stream(name, settings, ledger, self.rules)
         self.early = EarlyLabels(settings.ledger.max_early_labels)
+        self.backlogs = Backlogs()
+
+    def retune(self, changes: Mapping[str, Any]) -> None:
+        """Change learning settings, by dotted key, and keep what was learned."""
+        self.settings = self.settings.with_learning(changes)
+        self.early.capacity = self.settings.ledger.max_early_labels
+        for stream in self.streams.values():
+            stream.tune(self.settings)
 
     def process(self, stream: str, events: Events, due: Due) -> Answer:
         """Score events and take them in, learning each label at its position among them."""
@@ -53,9 +69,14 @@ class Engine:
         """Score events, and change nothing until they come back through `record`."""
         return self.streams[stream].preview(events)
 
-    def record(self, stream: str, scored: Scored) -> Answer:
-        """Take in events that were scored before, here or by another worker."""
-        return self._advance(stream, scored.events, scored, Due.after(0, Labels.none()))
+    def record(self, stream: str, scored: Scored, sent_at: float = 0) -> Answer:
+        """Take in events that were scored before, here or by another worker.
+
+        `sent_at` is when they reached Kafka, which tells how long labels have waited for them.
+        """
+        self.streams[stream].state.maturing.labels_trail = self.backlogs.labels_trail(sent_at)
+        answer = self._advance(stream, scored.events, scored, Due.after(0, Labels.none()))
+        return answer._replace(refused=answer.refused + self._expire(sent_at))
 
     def learn(self, labels: Labels) -> list[Refused]:
         """Learn labels now, each in the stream that it names or that knows its id."""
@@ -75,13 +96,6 @@ class Engine:
         refused = [Refused(ambiguous, cause)] if size(ambiguous) else []
         return refused + self._hold(take(labels, np.flatnonzero(homes == 0)))
 
-    def expire(self, caught_up_to: float) -> list[Refused]:
-        """Give up the labels that have waited too long, now that events have come this far."""
-        wait = self.settings.labels.wait
-        expired = self.early.expire(caught_up_to - seconds(wait))
-        cause = f"no event with this id came within {wait}, or it had expired"
-        return [Refused(expired, cause)] if size(expired) else []
-
     def status(self) -> dict[str, dict[str, int | str]]:
         return {
             name: {
@@ -93,7 +107,7 @@ class Engine:
         }
 
     def close(self) -> None:
-        self.database.close()
+        self._resources.close()
 
     def _advance(self, name: str, events: Events, served: Scored | None, due: Due) -> Answer:
         keys: Array = hash_rows(events.ids)
@@ -102,6 +116,12 @@ class Engine:
         answers, unmatched = self.streams[name].advance(keys, events, served, due)
         table = verdict_table(name, events.ids, *answers)
         return Answer(table, self._hold(unmatched))
+
+    def _expire(self, sent_at: float) -> list[Refused]:
+        wait = self.settings.labels.wait
+        expired = self.early.expire(self.backlogs.events_read_to(sent_at) - seconds(wait))
+        cause = f"no event with this id came within {wait}, or it had expired"
+        return [Refused(expired, cause)] if size(expired) else []
 
     def _hold(self, labels: Labels) -> list[Refused]:
         if size(labels) and size(given_up := self.early.hold(labels)):

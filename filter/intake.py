@@ -8,6 +8,7 @@ import numpy as np
 from connectors.rows import Rows, from_json
 from connectors.transport import Record
 from filter.batches import Array, Ragged, take
+from filter.connections import registry
 from filter.dead_letters import DeadLetter
 from filter.records.decoding import decode_events
 from filter.records.events import Events
@@ -21,7 +22,7 @@ def read_events(
     records: Sequence[Record], roles: Roles, settings: Settings
 ) -> tuple[Events, list[Record], list[DeadLetter]]:
     """The events that can be read, the records that they came from, and letters for the others."""
-    rows = _rows(records, settings)
+    rows = rows_of(records, settings)
     events = decode_events(rows, roles).events
     _date(events.times, records)
     letters, usable = _letters(rows, records, events.ids), rows.usable()
@@ -33,7 +34,7 @@ def read_events(
 def read_labels(
     records: Sequence[Record], settings: Settings
 ) -> tuple[Labels, list[Record], list[DeadLetter]]:
-    rows = _rows(records, settings)
+    rows = rows_of(records, settings)
     labels = decode_labels(rows, settings.streams)
     rows.refuse(np.flatnonzero(labels.items["value"] == UNKNOWN), "no label")
     _date(labels.items["time"], records)
@@ -47,8 +48,13 @@ def read_labels(
     )
 
 
-def _rows(records: Sequence[Record], settings: Settings) -> Rows:
-    return from_json([record.value for record in records], settings.limits.record_bytes)
+def rows_of(records: Sequence[Record], settings: Settings) -> Rows:
+    unframe = registry(settings.registry).to_json if settings.registry.url else _no_registry
+    return from_json([record.value for record in records], settings.limits.record_bytes, unframe)
+
+
+def _no_registry(_: bytes) -> bytes:
+    raise ValueError("not JSON. If it is Avro, set registry.url")
 
 
 def _date(times: Array, records: Sequence[Record]) -> None:

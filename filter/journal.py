@@ -1,46 +1,65 @@
 """The journal: the one log of scored events and labels that every worker learns from."""
 
 import logging
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 import msgspec
 
-from connectors.transport import Log
+from connectors.errors import MissingRecordsError
+from connectors.transport import Log, LogBounds, Record
 from filter.batches import size, take
 from filter.errors import StateError
+from filter.feedback.backlogs import Progress
 from filter.packing import DamagedError, pack, unpack
 from filter.records.labels import Labels
 from filter.scoring import Scored
-from filter.settings import first_difference
-from filter.state import FORMAT_VERSION, State
+from filter.settings import first_conflict
+from filter.snapshots import FORMAT_VERSION
+from filter.state import Position, State
 
 logger = logging.getLogger(__name__)
 
 # Under the 1 MB that a broker takes by default.
 MAX_RECORD_BYTES = 1_000_000
+_USE_A_SEED = (
+    "Run `filter export` on a worker that is up to date, and start this one on an empty state "
+    "folder with --seed"
+)
 
 
 class EventEntry(msgspec.Struct, tag=True):
     stream: str
     batch: Scored
     sent_at: float  # when its events reached Kafka
+    progress: Progress
 
 
 class LabelEntry(msgspec.Struct, tag=True):
     batch: Labels
+    progress: Progress
 
 
-Entry = EventEntry | LabelEntry
+class SettingsEntry(msgspec.Struct, tag=True):
+    changes: dict[str, Any]  # to learning settings, by dotted key
+
+
+Entry = EventEntry | LabelEntry | SettingsEntry
+Rows = TypeVar("Rows", EventEntry, LabelEntry)
 
 
 class _Envelope(msgspec.Struct):
     """Names what a reader must share with the writer to learn the same from the entry."""
 
     version: int
-    base: str
+    base: str | None  # None from a writer that holds no state
     learning: dict[str, Any]
     entry: bytes
+
+
+def settings_record(changes: dict[str, Any]) -> bytes:
+    return msgspec.msgpack.encode(_Envelope(FORMAT_VERSION, None, {}, pack(SettingsEntry(changes))))
 
 
 def read_entry(value: bytes) -> Entry:
@@ -51,27 +70,52 @@ def _unwrap(envelope: _Envelope) -> Entry:
     return unpack(envelope.entry, Entry)  # type: ignore[arg-type]
 
 
+def check_reach(position: Position, bounds: LogBounds) -> None:
+    """Refuse a journal that doesn't go on from this position. An empty one can."""
+    identity, start, end = bounds
+    if position.journal not in (None, identity):
+        if end:
+            raise StateError(
+                "the state follows another journal. Check kafka.brokers, or move the state folder "
+                "away to rebuild it from this journal"
+            )
+    elif not start <= position.offset <= end:
+        raise StateError(
+            f"the state needs the journal from offset {position.offset}, but it holds {start} to "
+            f"{end}. {_USE_A_SEED}"
+        )
+
+
 class Journal:
     """Writes entries, and reads everybody's from the state's position on."""
 
     def __init__(self, log: Log, state: State) -> None:
         self._log, self._state = log, state
-        self._learning = state.engine.settings.learning()
-        self.end = self._attach()
+        self._unread: deque[Record] = deque()
+        self._end = 0
+        self._attach()
 
     @property
     def offset(self) -> int:
         return self._state.position.offset
 
-    def split(self, entry: Entry) -> Iterator[tuple[Entry, bytes | None]]:
+    @property
+    def lag(self) -> int:
+        """How many records are known to wait."""
+        return max(self._end - self.offset, 0)
+
+    def find_end(self) -> None:
+        self._end = self._log.bounds().end
+
+    def split(self, entry: Rows) -> Iterator[tuple[Rows, bytes | None]]:
         """Parts that each fit a record, with that record. One row that doesn't fit has None."""
-        envelope = _Envelope(FORMAT_VERSION, self._state.position.base, self._learning, pack(entry))
-        value, count = msgspec.msgpack.encode(envelope), size(entry.batch)
-        if len(value) <= MAX_RECORD_BYTES or count == 1:
+        base, learning = self._state.position.base, self._state.engine.settings.learning()
+        value = msgspec.msgpack.encode(_Envelope(FORMAT_VERSION, base, learning, pack(entry)))
+        if len(value) <= MAX_RECORD_BYTES or size(entry.batch) == 1:
             yield entry, value if len(value) <= MAX_RECORD_BYTES else None
             return
-        step = max(count // (len(value) // MAX_RECORD_BYTES + 1), 1)
-        for start in range(0, count, step):
+        step = max(size(entry.batch) // (len(value) // MAX_RECORD_BYTES + 1), 1)
+        for start in range(0, size(entry.batch), step):
             rows = take(entry.batch, slice(start, start + step))
             if isinstance(rows, Scored):
                 rows = rows._replace(events=rows.events.with_own_names())
@@ -80,44 +124,41 @@ class Journal:
     def append(self, values: list[bytes]) -> list[int]:
         return self._log.append(values)
 
-    def follow(self, apply: Callable[[Entry], object], stop: int | None, timeout: float) -> None:
-        """Apply the entries that are at hand, up to the offset `stop`."""
-        for record in self._log.read(self.offset, timeout):
-            if stop is not None and record.offset >= stop:
-                return
-            if record.offset != self.offset:
-                raise StateError(f"the journal has a gap at offset {self.offset}")
-            apply(self._open(record.value or b""))
-            self.passed(record.offset)
+    def next(self, timeout: float) -> Entry | None:
+        """The entry at the state's position, if it comes in time."""
+        while self._unread and self._unread[0].offset < self.offset:
+            self._unread.popleft()
+        if not self._unread:
+            try:
+                self._unread += self._log.read(self.offset, timeout)
+            except MissingRecordsError as error:
+                lost = f"the journal no longer holds offset {self.offset}"
+                raise StateError(f"{lost}. {_USE_A_SEED}") from error
+        if not self._unread:
+            return None
+        if self._unread[0].offset != self.offset:
+            raise StateError(f"the journal has a gap at offset {self.offset}. {_USE_A_SEED}")
+        self._end = max(self._end, self._unread[-1].offset + 1)
+        return self._open(self._unread[0].value or b"")
 
-    def passed(self, offset: int) -> None:
-        self._state.position.offset = offset + 1
+    def step_past(self) -> None:
+        self._state.position.offset += 1
 
-    def _attach(self) -> int:
-        """Check that the journal goes on from the state. Returns its end."""
-        position, (identity, start, end) = self._state.position, self._log.bounds()
-        if position.journal not in (None, identity):
-            if end:
-                raise StateError(
-                    f"the state in {self._state.folder} follows another journal. Check "
-                    "kafka.brokers, or move the folder away to rebuild it from this journal"
-                )
+    def _attach(self) -> None:
+        position, bounds = self._state.position, self._log.bounds()
+        check_reach(position, bounds)
+        if position.journal not in (None, bounds.identity):
             logger.warning("The journal is new, so it starts from what the state has learned")
             position.branch()
             position.offset = 0
-        if not start <= position.offset <= end:
-            raise StateError(
-                f"the state needs the journal from offset {position.offset}, but it holds "
-                f"{start} to {end}. Copy the state folder of a stopped worker that is up to date"
-            )
-        if position.journal != identity:
-            position.journal = identity
+        if position.journal != bounds.identity:
+            position.journal = bounds.identity
             if position.base:
                 self._state.save()  # Records will name this base, so it must outlive a crash.
-        return end
+        self._end = bounds.end
 
     def _open(self, value: bytes) -> Entry:
-        where = f"the journal's record {self.offset}"
+        where, engine = f"the journal's record {self.offset}", self._state.engine
         try:
             envelope = msgspec.msgpack.decode(value, type=_Envelope)
             if envelope.version != FORMAT_VERSION:
@@ -125,13 +166,17 @@ class Journal:
             entry = _unwrap(envelope)
         except (msgspec.DecodeError, DamagedError) as error:
             raise StateError(f"{where} is not one that filter wrote: {error}") from error
-        if envelope.base != self._state.position.base:
+        if envelope.base not in (None, self._state.position.base):
             raise StateError(
-                f"{where} builds on other state than {self._state.folder} holds. Every worker "
-                "must start from a copy of the same state folder, or all from an empty one"
+                f"{where} builds on other state than {self._state.folder} holds. {_USE_A_SEED}"
             )
-        if difference := first_difference(self._learning, envelope.learning):
-            raise StateError(f"{where} was written with {difference}")
-        if isinstance(entry, EventEntry) and entry.stream not in self._state.engine.streams:
+        if conflict := first_conflict(engine.settings.learning(), envelope.learning):
+            raise StateError(
+                f"{where} was written with {conflict}. Set it back. To change it, start a new "
+                "group with another kafka.topic_prefix"
+            )
+        if isinstance(entry, EventEntry) and entry.stream not in engine.streams:
             raise StateError(f"{where} has the stream {entry.stream}, and the settings don't")
+        if not self.offset:  # Whoever writes first sets the group's settings.
+            engine.retune(envelope.learning)
         return entry

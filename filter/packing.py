@@ -1,11 +1,14 @@
 """Arrays and batches as compressed, checksummed bytes, for the journal, ledger and snapshots.
 
-The format is MessagePack inside a Zstandard frame. It holds data only: the reader names the type.
+One Zstandard frame holds the length of an outline, that outline in MessagePack, and then the bytes
+of each array that it names. It holds data only: the reader names the type.
 """
 
 import ast
+import io
+import math
 from functools import lru_cache
-from typing import Any, TypeVar, get_origin
+from typing import Any, BinaryIO, TypeVar, get_origin
 
 import msgspec
 import numpy as np
@@ -14,33 +17,51 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 Value = TypeVar("Value")
 
+_LENGTH_BYTES = 8
+
 
 class DamagedError(ValueError):
     """The bytes are not what `pack` made."""
 
 
 def pack(value: object) -> bytes:
-    plain = msgspec.msgpack.encode(value, enc_hook=_encode_array)
-    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(plain)
+    file = io.BytesIO()
+    pack_into(file, value)
+    return file.getvalue()
+
+
+def pack_into(file: BinaryIO, value: object) -> None:
+    """Arrays are compressed where they lie, while other threads run."""
+    contents: list[Any] = []
+
+    def outline_of(array: Any) -> object:
+        contents.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        return _describe(array.dtype), array.shape
+
+    outline = msgspec.msgpack.encode(value, enc_hook=outline_of)
+    parts = [len(outline).to_bytes(_LENGTH_BYTES), outline, *contents]
+    compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+    with compressor.stream_writer(file, sum(map(len, parts)), closefd=False) as writer:
+        for part in parts:
+            writer.write(part)
 
 
 def unpack(data: bytes, kind: type[Value]) -> Value:
+    def next_array(kind: type, outline: Any) -> object:
+        if (get_origin(kind) or kind) is not np.ndarray:
+            raise NotImplementedError(kind)
+        dtype, shape = _dtype(outline[0]), outline[1]
+        content = np.empty(dtype.itemsize * math.prod(shape), np.uint8)
+        plain.readinto(content.data)
+        return content.view(dtype).reshape(shape)
+
     try:
-        return msgspec.msgpack.decode(zstandard.decompress(data), type=kind, dec_hook=_decode_array)
-    except (zstandard.ZstdError, msgspec.DecodeError) as error:
+        plain = io.BytesIO(zstandard.decompress(data))
+        outline = plain.read(int.from_bytes(plain.read(_LENGTH_BYTES)))
+        return msgspec.msgpack.decode(outline, type=kind, dec_hook=next_array)
+    # The size at the frame's start is believed before the checksum is read.
+    except (zstandard.ZstdError, msgspec.DecodeError, MemoryError, OverflowError) as error:
         raise DamagedError(str(error)) from error
-
-
-def _encode_array(array: Any) -> object:
-    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-    return _describe(array.dtype), array.shape, data
-
-
-def _decode_array(kind: type, packed: Any) -> object:
-    if (get_origin(kind) or kind) is not np.ndarray:
-        raise NotImplementedError(kind)
-    description, shape, data = packed
-    return np.frombuffer(bytearray(data), _dtype(description)).reshape(shape)
 
 
 @lru_cache

@@ -56,6 +56,7 @@ def replay(
     with ExitStack() as stack:
         state = stack.enter_context(open_state(job.state, settings)) if job.state else None
         engine = state.engine if state else stack.enter_context(closing(Engine(settings)))
+        engine.retune(settings.learning())
         stream = engine.streams[name]
         roles = overlaid(state.roles[name] if state else settings.streams[name].roles, job.roles)
         files = EventFiles(

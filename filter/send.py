@@ -12,7 +12,7 @@ import pyarrow as pa
 from connectors.rows import Rows
 from connectors.transport import Transport
 from filter.batches import size
-from filter.daemon import topics
+from filter.connections import topics
 from filter.feedback.delays import Delay, Due
 from filter.history import EventFiles, LabelSchedule
 from filter.records.labels import BAD

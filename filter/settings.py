@@ -30,7 +30,24 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class KafkaSettings(Section, frozen=True):
+class Login(Section, frozen=True):
+    username: str | None = None
+    password: str | None = None
+    password_file: str | None = None
+    # For TLS: whom to trust, and this client's own certificate.
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.username) != bool(self.password or self.password_file):
+            raise ValueError("a username and a password, or a password_file, go together")
+
+    def secret(self) -> str | None:
+        return read_secret(self.password, self.password_file)
+
+
+class KafkaSettings(Login, frozen=True):
     brokers: Address | list[Address] = "127.0.0.1:9092"
     group: Name = "filter"
     topic_prefix: Name = "filter"
@@ -38,10 +55,24 @@ class KafkaSettings(Section, frozen=True):
     batch: Positive = 2000
     connect_timeout: Duration = "15s"
     session_timeout: Duration = "10s"
+    client: Literal["kafka-python", "librdkafka"] = "kafka-python"
+    tls: bool | None = None  # By default, on if there is anything to log in with or to trust.
+    sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    options: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.sasl) != bool(self.username):
+            raise ValueError("a username and the mechanism in sasl go together")
+
+
+class RegistrySettings(Login, frozen=True):
+    url: Annotated[str, Meta(pattern=r"^https?://[^\s@]+$")] | None = None
 
 
 class StateSettings(Section, frozen=True):
     dir: str = "filter-state"
+    seed: str | None = None
     snapshot_every: Duration = "60s"
 
 
@@ -161,7 +192,8 @@ class StreamSettings(Section, frozen=True):
 
 
 class Settings(Section, frozen=True):
-    kafka: KafkaSettings = KafkaSettings()
+    kafka: KafkaSettings = field(default_factory=KafkaSettings)
+    registry: RegistrySettings = RegistrySettings()
     state: StateSettings = StateSettings()
     http: HttpSettings = HttpSettings()
     limits: LimitSettings = LimitSettings()
@@ -205,9 +237,7 @@ class Settings(Section, frozen=True):
     def learning(self) -> dict[str, Any]:
         """The settings that decide what is learned from a journal, by dotted key."""
         retentions = {
-            f"streams.{name}.retention": stream.retention
-            for name, stream in self.streams.items()
-            if stream.retention
+            f"streams.{name}.retention": stream.retention for name, stream in self.streams.items()
         }
         return retentions | {
             f"{section}.{key}": value
@@ -215,12 +245,34 @@ class Settings(Section, frozen=True):
             for key, value in msgspec.structs.asdict(getattr(self, section)).items()
         }
 
+    def with_learning(self, changes: Mapping[str, Any]) -> "Settings":
+        """With these learning settings, less those of streams that it doesn't have."""
+        tree = msgspec.to_builtins(self)
+        for key in changes.keys() & self.learning().keys():
+            section, _, name = key.partition(".")
+            if section == "streams":
+                tree[section][name.removesuffix(".retention")]["retention"] = changes[key]
+            else:
+                tree[section][name] = changes[key]
+        return _checked(tree)
 
-def first_difference(ours: dict[str, Any], theirs: dict[str, Any]) -> str | None:
-    """How their learning settings differ from ours, if they do."""
-    for key in ours | theirs:
-        if ours.get(key) != theirs.get(key):
-            return f"{key} = {theirs.get(key)}, not {ours.get(key)}"
+
+# The learning settings that give stored weights their meaning. The others can change at any time.
+FIXED = (
+    *(
+        f"{section}.{key}"
+        for section in ("model", "ranker")
+        for key in ("loss", "bits", "step", "batch", "average")
+    ),
+    *("ranker.buffer", "ranker.buffer_size", "ranker.per_class", "profiles.bits"),
+)
+
+
+def first_conflict(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
+    """How their fixed settings differ from ours, if they do."""
+    for key in FIXED:
+        if ours[key] != theirs.get(key, ours[key]):
+            return f"{key} = {theirs[key]}, not {ours[key]}"
     return None
 
 
@@ -240,10 +292,14 @@ def load_settings(
     ]
     for key, value in [*from_environment, *overrides]:
         _assign(tree, key, value)
+    return _checked(tree)
+
+
+def read_secret(value: str | None, file: str | None) -> str | None:
     try:
-        return msgspec.convert(tree, Settings, strict=False)
-    except msgspec.ValidationError as error:
-        raise UsageError(_in_our_words(str(error))) from error
+        return Path(file).read_text("utf-8-sig").rstrip("\r\n") if file else value
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{file}: {getattr(error, 'strerror', 'not UTF-8 text')}") from None
 
 
 def listed(value: str | list[str]) -> list[str]:
@@ -253,6 +309,13 @@ def listed(value: str | list[str]) -> list[str]:
 
 def seconds(duration: str) -> float:
     return float(duration[:-1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[duration[-1]]
+
+
+def _checked(tree: dict[str, Any]) -> Settings:
+    try:
+        return msgspec.convert(tree, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(_in_our_words(str(error))) from error
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -279,6 +342,7 @@ def _in_our_words(message: str) -> str:
     for pattern, example in (
         ("[smhd]", "a duration such as 30s or 7d"),
         (":", "HOST:PORT"),
+        ("https?", "a URL that starts with http:// or https://, and holds no password"),
         ("a day", "a budget such as '200 a day' or 0.5%"),
     ):
         if "matching regex" in cause and pattern in cause:

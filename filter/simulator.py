@@ -57,13 +57,19 @@ class Simulator:
     """Once `attacking`, a parcel scam joins the spam, and card testing joins the fraud."""
 
     def __init__(
-        self, seed: int = 0, cards: int = 1500, merchants: int = 200, gap: float = 10
+        self,
+        seed: int = 0,
+        cards: int = 1500,
+        merchants: int = 200,
+        gap: float = 10,
+        start: float = _START,
+        run: str = "",
     ) -> None:
-        """`gap` is the mean time between events, in seconds."""
-        self._gap = gap
+        """`gap` is the mean time between events, in seconds. Ids begin with `run`."""
+        self._gap, self._run = gap, run
         self.attacking = False
         self._random = rng = random.Random(seed)
-        self._now, self._count = _START, 0
+        self._now, self._count = start, 0
         self._merchants = merchants
         self._cards = [
             _Card(
@@ -149,5 +155,9 @@ class Simulator:
     def _emit(self, stream: str, fields: dict[str, Any], bad: bool, attack: bool) -> Simulated:
         self._now += self._random.expovariate(self._busy() / self._gap)
         self._count += 1
-        event = {"id": f"{stream[0]}{self._count}", "time": round(self._now, 3), **fields}
+        event = {
+            "id": f"{self._run}{stream[0]}{self._count}",
+            "time": round(self._now, 3),
+            **fields,
+        }
         return Simulated(stream, event, bad, attack)

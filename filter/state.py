@@ -1,35 +1,32 @@
 """The state folder: a ledger, and snapshots that each say how much of it they go with."""
 
+import copy
+import errno
 import fcntl
-import logging
-import os
-import re
-import sqlite3
+import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from connectors.writers import replacing
+from connectors.writers import sync
+from filter import snapshots
 from filter.engine import Engine
 from filter.errors import StateError, UsageError
+from filter.feedback.backlogs import Backlogs
 from filter.feedback.ledger import Extent
-from filter.feedback.shelf import open_database
-from filter.packing import DamagedError, pack, unpack
+from filter.packing import DamagedError
 from filter.records.labels import Labels
 from filter.records.roles import overlaid
-from filter.settings import RoleSettings, Settings, first_difference
+from filter.settings import RoleSettings, Settings, first_conflict
 from filter.stream import Learned
 
-logger = logging.getLogger(__name__)
-
-# Of snapshots, the ledger and journal records, and of the features and learning that they rely on.
-FORMAT_VERSION = 1
-_HEADER = re.compile(rb"filter snapshot (\d+)\n")
-_KEPT = 2
+_LEDGER = "ledger"
 
 
 class Position(msgspec.Struct):
@@ -49,106 +46,121 @@ class _StreamSnapshot(msgspec.Struct):
     extent: Extent
 
 
-class _Snapshot(msgspec.Struct):
+class Snapshot(msgspec.Struct):
     position: Position
     learning: dict[str, Any]
     roles: dict[str, RoleSettings]
     early: Labels
+    backlogs: Backlogs
     streams: dict[str, _StreamSnapshot]
+
+    def check(self, settings: Settings, folder: Path) -> None:
+        """Refuse settings under which the state would mean something else."""
+        if conflict := first_conflict(settings.learning(), self.learning):
+            raise UsageError(
+                f"the state in {folder} was learned with {conflict}. "
+                "Set it back, or use another state folder"
+            )
+        if lost := self.streams.keys() - settings.streams.keys():
+            raise UsageError(
+                f"the state in {folder} has the stream {min(lost)}, and the settings don't"
+            )
 
 
 class State:
     """An engine that can be saved. What isn't saved is gone when the state is closed."""
 
-    def __init__(self, folder: Path, engine: Engine) -> None:
-        self.folder, self.engine = folder, engine
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self.folder, self.engine = folder, Engine(settings, folder / _LEDGER)
+        # As they were given. The engine's learning settings are those that the state was left with.
+        self.settings = settings
         self.position = Position()
-        self.roles = {name: stream.roles for name, stream in engine.settings.streams.items()}
+        self.roles = {name: stream.roles for name, stream in settings.streams.items()}
+        self.saved_at = time.time()
         self._extents: dict[str, Extent] = {}
+        self._saver = ThreadPoolExecutor(1, "snapshots")
 
     def save(self) -> None:
-        """Ledger first: a snapshot must never speak of rows that a crash could lose."""
-        engine, streams = self.engine, {}
-        for name, stream in engine.streams.items():
-            stream.ledger.flush()
-            if stream.events:
-                streams[name] = _StreamSnapshot(stream.state, stream.ledger.extent())
-        engine.database.commit()
+        self.start_saving().result()
+
+    def start_saving(self) -> Future[None]:
+        """Take a copy now, and write it while the engine goes on."""
+        engine = self.engine
+        writes = [write for stream in engine.streams.values() for write in stream.ledger.flush()]
+        streams = {
+            name: _StreamSnapshot(stream.state, stream.ledger.extent())
+            for name, stream in engine.streams.items()
+            if stream.events
+        }
         learning, early = engine.settings.learning(), engine.early.labels()
-        older = self._snapshots()
-        number = int(older[0].stem.removeprefix("snapshot-")) + 1 if older else 1
-        with replacing(self.folder / f"snapshot-{number:010}.bin") as file:
-            file.write(b"filter snapshot %d\n" % FORMAT_VERSION)
-            file.write(pack(_Snapshot(self.position, learning, self.roles, early, streams)))
-            file.flush()
-            os.fsync(file.fileno())
-        _sync_folder(self.folder)
-        for path in older[_KEPT - 1 :]:
-            path.unlink()
-        # The snapshot before this one may be needed again, and so may its rows.
-        for name, extent in self._extents.items():
-            engine.streams[name].ledger.drop_outside(extent)
-        engine.database.commit()
-        self._extents = {name: stream.extent for name, stream in streams.items()}
+        snapshot = Snapshot(self.position, learning, self.roles, early, engine.backlogs, streams)
+        return self._saver.submit(self._write, copy.deepcopy(snapshot), writes)
 
     def restore(self) -> None:
         """Go back to the newest snapshot that is whole, ledger and all."""
-        if snapshot := self._newest_whole():
-            self._check(snapshot)
-            self.position = snapshot.position
-            self.engine.early.hold(snapshot.early)
+        engine = self.engine
+        if snapshot := snapshots.recover(self.folder, Snapshot):
+            snapshot.check(self.settings, self.folder)
+            engine.retune(snapshot.learning)
+            self.position, engine.backlogs = snapshot.position, snapshot.backlogs
+            engine.early.hold(snapshot.early)
             for name in self.roles.keys() & snapshot.roles.keys():
                 self.roles[name] = overlaid(snapshot.roles[name], self.roles[name])
             for name, saved in snapshot.streams.items():
-                self.engine.streams[name].state = saved.learned
-                self._extents[name] = saved.extent
-        for name, stream in self.engine.streams.items():
-            stream.ledger.rewind(self._extents.get(name, Extent()))
-        self.engine.database.commit()
-        for draft in self.folder.glob(".snapshot-*.tmp"):
-            draft.unlink()
+                engine.streams[name].state, self._extents[name] = saved.learned, saved.extent
+        for name, stream in engine.streams.items():
+            stream.ledger.open(self._extents.get(name, Extent()))
 
-    def _snapshots(self) -> list[Path]:
-        return sorted(self.folder.glob(f"snapshot-{'[0-9]' * 10}.bin"), reverse=True)
+    def close(self) -> None:
+        self._saver.shutdown()
+        self.engine.close()
 
-    def _newest_whole(self) -> _Snapshot | None:
-        damaged: list[Path] = []
-        for path in self._snapshots():
-            try:
-                snapshot = _read(path)
-            except DamagedError:
-                damaged.append(path)
-                continue
-            for newer in damaged:
-                logger.warning("%s is damaged; going back to %s", newer, path.name)
-                newer.replace(newer.with_suffix(".damaged"))
-            return snapshot
-        if damaged:
-            raise StateError(
-                f"every snapshot in {self.folder} is damaged. Restore the folder from a backup, or "
-                "move it away to rebuild the state from the journal"
-            )
-        return None
-
-    def _check(self, snapshot: _Snapshot) -> None:
-        if difference := first_difference(self.engine.settings.learning(), snapshot.learning):
-            raise UsageError(
-                f"the state in {self.folder} was learned with {difference}. "
-                "Set it back, or use another state folder"
-            )
-        if lost := snapshot.streams.keys() - self.engine.streams.keys():
-            raise UsageError(
-                f"the state in {self.folder} has the stream {min(lost)}, and the settings don't"
-            )
+    def _write(self, snapshot: Snapshot, ledger_writes: list[Future[None]]) -> None:
+        """Ledger first: a snapshot must never speak of rows that a crash could lose."""
+        streams = self.engine.streams
+        for write in ledger_writes:
+            write.result()
+        for stream in streams.values():
+            stream.ledger.sync()
+        snapshots.write(self.folder, snapshot)
+        # The snapshot before this one may be needed again, and so may its rows.
+        for name, extent in self._extents.items():
+            streams[name].ledger.drop_outside(extent)
+        self._extents = {name: stream.extent for name, stream in snapshot.streams.items()}
+        self.saved_at = time.time()
 
 
 @contextmanager
-def open_state(folder: Path, settings: Settings) -> Iterator[State]:
-    """The folder's state, for this process alone."""
+def open_state(folder: Path, settings: Settings, seed: Path | None = None) -> Iterator[State]:
+    """The folder's state, for this process alone. One that is empty starts as a copy of `seed`."""
+    with _locked(folder):
+        try:
+            if seed and not snapshots.newest_first(folder):
+                _copy(seed, folder)
+            with closing(State(folder, settings)) as state:
+                state.restore()
+                yield state
+        except DamagedError as error:
+            raise StateError(
+                f"the ledger in {folder} is damaged: {error}. Move the folder away, and the state "
+                "is rebuilt from the journal, or from what --seed names"
+            ) from error
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise StateError(
+                f"the disk is full: {error.strerror}. The last snapshot in {folder} is whole. "
+                "Make room and start again, and lower ledger.max_events if it is the ledger's doing"
+            ) from error
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             # Private, because the ledger holds the events themselves.
-            folder.mkdir(0o700, parents=True, exist_ok=True)
+            for private in (folder, folder / _LEDGER):
+                private.mkdir(0o700, parents=True, exist_ok=True)
             fcntl.flock(
                 stack.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB
             )
@@ -156,29 +168,21 @@ def open_state(folder: Path, settings: Settings) -> Iterator[State]:
             raise StateError(f"another process is using the state in {folder}") from None
         except OSError as error:
             raise StateError(f"can't keep state in {folder}: {error.strerror}") from error
-        try:
-            (folder / "ledger.sqlite").touch(0o600)
-            engine = Engine(settings, open_database(str(folder / "ledger.sqlite")))
-            stack.callback(engine.close)
-            state = State(folder, engine)
-            state.restore()
-            yield state
-        except (sqlite3.Error, DamagedError) as error:
-            raise StateError(f"the ledger in {folder} can't be used: {error}") from error
+        yield
 
 
-def _read(path: Path) -> _Snapshot:
-    data = path.read_bytes()
-    if not (header := _HEADER.match(data)):
-        raise DamagedError("no header")
-    if int(header[1]) != FORMAT_VERSION:
-        raise StateError(f"{path} has format {int(header[1])}; this release reads {FORMAT_VERSION}")
-    return unpack(data[header.end() :], _Snapshot)
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _copy(source: Path, target: Path) -> None:
+    """A worker may be using the source, since a ledger only grows past its newest snapshot."""
+    if not (newest := snapshots.newest_first(source)[:1]):
+        raise UsageError(f"{source} holds no snapshot to start from")
+    draft = Path(shutil.copyfile(newest[0], target / f".{newest[0].stem}.tmp"))
+    shutil.rmtree(target / _LEDGER)
+    (target / _LEDGER).mkdir(0o700)
+    for segment in sorted(source.glob(f"{_LEDGER}/*/*.seg")):
+        twin = target / segment.relative_to(source)
+        twin.parent.mkdir(exist_ok=True)
+        with suppress(FileNotFoundError):  # It has expired just now.
+            shutil.copyfile(segment, twin)
+    for path in [draft, *(target / _LEDGER).rglob("*")]:
+        sync(path)
+    draft.rename(target / newest[0].name)

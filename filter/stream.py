@@ -1,7 +1,6 @@
 """One stream of events, with its own profiles, model and ledger."""
 
 import copy
-import sqlite3
 from typing import Any, NamedTuple
 
 import msgspec
@@ -50,10 +49,8 @@ class Answers(NamedTuple):
 
 
 class Stream:
-    def __init__(
-        self, name: str, settings: Settings, database: sqlite3.Connection, rules: Rules
-    ) -> None:
-        self.name = name
+    def __init__(self, name: str, settings: Settings, ledger: Ledger[Scored], rules: Rules) -> None:
+        self.name, self.ledger = name, ledger
         self.state = Learned(
             Profiles.empty(settings.profiles),
             Model.untrained(settings),
@@ -63,7 +60,6 @@ class Stream:
             Monitors(),
             {},
         )
-        self.ledger = Ledger(database, name, Scored, settings.ledger.max_events)
         self.scorer = Scorer(name, settings, rules)
         # A replay knows how late its labels are. No younger event matures or expires.
         self.least_age = Age()
@@ -77,6 +73,11 @@ class Stream:
     def labels(self) -> int:
         """How many explicit labels were learned."""
         return int(self.state.model.learned.sum() - self.state.model.assumed[0])
+
+    def tune(self, settings: Settings) -> None:
+        self.state.model.tune(settings)
+        self.ledger.index.set_horizon(settings.ledger.max_events)
+        self._labels, self._retention = settings.labels, settings.retention(self.name)
 
     def _unseen(self, keys: Array) -> Array:
         """Which of these ids would be new, taken in order."""
@@ -92,7 +93,7 @@ class Stream:
             "events": self.events,
             "labels": self.labels,
             "warming_up": not model.is_warm(),
-            "joinable": self.events - self.ledger.index.oldest,
+            "ledger": self._ledger_figures(),
             "feedback": self.state.maturing.figures(self.events, self._labels)
             | {"assumed": int(model.assumed[0]), "refused_reports": self.state.reporters.refused},
             "quality": monitors.rolling(),
@@ -105,6 +106,20 @@ class Stream:
                 "alarms": msgspec.to_builtins(monitors.alarms),
                 "haste": current_haste(model.detector[0]),
             },
+        }
+
+    def _ledger_figures(self) -> dict[str, Any]:
+        """`horizon` is the age of the oldest event that a label can find."""
+        oldest, horizon = self.ledger.index.oldest, None
+        if oldest < self.events:
+            first_few = np.arange(oldest, min(oldest + 9, self.events))
+            moments = self.ledger.receipts.take(first_few).moments
+            horizon = max(stream_time(self.state.profiles.clock[0]) - np.median(moments).item(), 0)
+        return {
+            "events": self.events - oldest,
+            "bytes": self.ledger.disk_bytes(),
+            "horizon": horizon,
+            "full": self.events - oldest >= self.ledger.index.horizon,
         }
 
     def find(self, key: int) -> tuple[Scored, np.void | None] | None:

@@ -65,14 +65,17 @@ def jars():
 
 
 class JavaBroker:
-    def __init__(self, folder, port):
+    def __init__(self, folder, port, extra=dict, accounts=()):
+        """`extra` gives more properties, from the usual ones. `accounts` are for SCRAM."""
         self.address = f"127.0.0.1:{port}"
         self._log = folder / "kafka.log"
         self._config = folder / "server.properties"
         settings = properties(port, free_port()) | {"log.dirs": folder / "data"}
+        settings |= extra(settings)
         self._config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         self._java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars()}/*"]
         storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={CLUSTER_ID}"]
+        storage += [f"--add-scram={account}" for account in accounts]
         subprocess.run([*self._java, *storage, "-c", self._config], check=True, capture_output=True)
 
     def start(self):
@@ -102,9 +105,9 @@ def wait_until_up(address, alive=lambda: True):
 
 
 @contextlib.contextmanager
-def java_broker(port):
+def java_broker(port, **options):
     with tempfile.TemporaryDirectory(prefix="kafka-") as folder:
-        broker = JavaBroker(Path(folder), port)
+        broker = JavaBroker(Path(folder), port, **options)
         broker.start()
         try:
             yield broker

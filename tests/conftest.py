@@ -3,10 +3,13 @@ import os
 # Before Numba is imported: under test, an index out of bounds raises instead of corrupting memory.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 
+from contextlib import closing
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.broker import NoBrokerError, any_broker, free_port
+from tests.deployment import Deployment
 
 settings.register_profile(
     "seeded",
@@ -34,6 +37,12 @@ def brokers():
             yield f"127.0.0.1:{port}"
     except NoBrokerError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture
+def deployment(brokers):
+    with closing(Deployment(brokers)) as deployment:
+        yield deployment
 
 
 @pytest.hookimpl(wrapper=True)

@@ -13,19 +13,30 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from filter.batches import size, take
 from filter.engine import Engine
-from filter.journal import EventEntry, read_entry
+from filter.journal import EventEntry, SettingsEntry, read_entry
 from filter.settings import load_settings
 from tests.broker import free_port
-from tests.support import wait_for
+from tests.support import labels_of, wait_for
+
+CLIENTS = ["kafka-python", "librdkafka"]
+_SMALL = """
+kafka.batch = 200
+kafka.session_timeout = "2s"
+state.snapshot_every = "1s"
+model.bits = 16
+profiles.bits = 12
+"""
 
 
 class Worker:
-    def __init__(self, state, options):
+    def __init__(self, state, options, **process):
         self.address = f"127.0.0.1:{free_port()}"
         self.log = Path(f"{state}.log")
         command = [sys.executable, "-m", "filter", "run", "--state", state, *options]
         with self.log.open("a") as log:
-            self.process = subprocess.Popen([*command, "--listen", self.address], stderr=log)
+            self.process = subprocess.Popen(
+                [*command, "--listen", self.address], stderr=log, **process
+            )
 
     def get(self, path):
         """The answer's text, or None if there is no good one yet."""
@@ -57,26 +68,22 @@ class Worker:
 class Deployment:
     """Writes its settings to filter.toml in the current folder."""
 
-    def __init__(self, brokers):
+    def __init__(self, brokers, small=True):
         self.brokers, self.prefix = brokers, f"test-{uuid.uuid4().hex[:8]}"
         Path("filter.toml").write_text(
             f"""
             kafka.brokers = "{brokers}"
             kafka.topic_prefix = "{self.prefix}"
             kafka.group = "{self.prefix}"
-            kafka.batch = 200
-            kafka.session_timeout = "2s"
-            state.snapshot_every = "1s"
-            model.bits = 16
-            profiles.bits = 12
             """
+            + _SMALL * small
         )
         self.settings = load_settings()
         self._producer = KafkaProducer(bootstrap_servers=brokers, linger_ms=5)
         self._workers = []
 
-    def start(self, state="state", *options, wait=True):
-        worker = Worker(state, options)
+    def start(self, state="state", *options, wait=True, **process):
+        worker = Worker(state, options, **process)
         self._workers.append(worker)
         if wait:
             wait_for(lambda: worker.get("/readyz"))
@@ -87,6 +94,11 @@ class Deployment:
             encoded = json.dumps(value).encode() if isinstance(value, dict) else value
             self._producer.send(f"{self.prefix}.{topic}", encoded, key=uuid.uuid4().bytes)
         self._producer.flush()
+
+    def send_labelled(self, topic, events):
+        for start in range(0, len(events), 100):
+            self.send(topic, events[start : start + 100])
+            self.send("feedback", labels_of(events[start : start + 100]))
 
     def read(self, topic):
         """All that the topic holds now."""
@@ -123,10 +135,14 @@ class Deployment:
         with closing(Engine(self.settings)) as engine:
             for record in self.read("journal"):
                 entry = read_entry(record.value)
+                if isinstance(entry, SettingsEntry):
+                    engine.retune(entry.changes)
+                    continue
+                engine.backlogs.note(entry.progress)
                 if isinstance(entry, EventEntry):
                     ids = entry.batch.events.ids.to_strings().to_pylist()
                     batch = take(entry.batch, first_times((entry.stream, id) for id in ids))
-                    engine.record(entry.stream, batch)
+                    engine.record(entry.stream, batch, entry.sent_at)
                 elif size(batch := take(entry.batch, first_times(entry.batch.items["origin"]))):
                     engine.learn(batch)
             return engine.status()

@@ -1,11 +1,13 @@
 """What many tests share: small settings, made-up traffic, and short ways to drive the product."""
 
 import json
+import shutil
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from pyarrow import parquet
 
@@ -108,3 +110,12 @@ def wait_for(condition, seconds=120):
 
 def truth(events):
     return np.array([event["label"] for event in events], bool)
+
+
+def program(name):
+    """Its path. Without it, the test is skipped."""
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+
+def labels_of(events):
+    return [{"id": event["id"], "label": event["label"]} for event in events]

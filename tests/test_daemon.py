@@ -5,6 +5,7 @@ import json
 import random
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,8 @@ from connectors.time_order import TimeOrder
 from connectors.transport import Record
 from filter.daemon import Daemon
 from filter.errors import StateError
+from filter.journal import settings_record
+from filter.outbox import Outbox
 from filter.state import open_state
 from tests.support import cli, small, traffic
 
@@ -25,7 +28,7 @@ class CrashError(Exception):
 def running(transport, folder="state", **overrides):
     with open_state(Path(folder), small(**overrides)) as state:
         daemon = Daemon(state, transport)
-        yield daemon, daemon.subscribe(), state
+        yield daemon, daemon.join(), state
 
 
 def send(transport, topic, values):
@@ -44,7 +47,7 @@ def work(transport, folder="state", **overrides):
         return daemon.status()["streams"]
 
 
-@pytest.mark.parametrize("stage", ["_learn", "_publish", "commit"])
+@pytest.mark.parametrize("stage", ["_learn", "publish", "commit"])
 def test_a_crash_before_any_stage_ends_as_if_there_were_none(stage, monkeypatch):
     def crash(*_):
         raise CrashError
@@ -54,9 +57,11 @@ def test_a_crash_before_any_stage_ends_as_if_there_were_none(stage, monkeypatch)
         send(transport, "messages", events)
         send(transport, "feedback", events)
     with running(troubled) as (daemon, subscription, _):
-        monkeypatch.setattr(subscription if stage == "commit" else daemon, stage, crash)
-        with pytest.raises(CrashError):
-            daemon.step(subscription)
+        owner = {"_learn": daemon, "publish": Outbox, "commit": subscription}[stage]
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, stage, crash)
+            with pytest.raises(CrashError):
+                daemon.step(subscription)
 
     assert work(troubled) == work(calm, "calm")
     assert read(troubled, "verdicts") == read(calm, "verdicts") * (2 if stage == "commit" else 1)
@@ -115,12 +120,13 @@ def test_a_backlog_is_merged_by_time():
     def stamped(*stamps):
         return [Record("t", 0, 0, stamp, None) for stamp in stamps]
 
-    order = TimeOrder()
-    order.add("a", stamped(1, 5, 3, 9))
-    assert order.take(10, behind=["b"]) == []
-    order.add("b", stamped(2, 6))
-    assert order.take(10, behind=["b"]) == stamped(1, 2, 5, 3, 6)
-    assert order.take(10, behind=[]) == stamped(9)
+    fetches = iter([{"a": stamped(1, 5, 3, 9)}, {"b": stamped(2, 6)}, {}])
+    left = iter([{"a": 0, "b": None}, {"a": 0, "b": 7}, {"a": 0, "b": 0}])
+    order = TimeOrder(SimpleNamespace(fetch=lambda *_: next(fetches), unfetched=left.__next__))
+    assert order.poll(10, 0) == []
+    assert order.poll(10, 0) == stamped(1, 2, 5, 3, 6)
+    assert order.backlogs() == {"a": (1, 9), "b": (7, 6)}
+    assert order.poll(10, 0) == stamped(9)
 
 
 def test_the_demo_learns_the_new_attacks():
@@ -130,3 +136,37 @@ def test_the_demo_learns_the_new_attacks():
     for column in (3, 6):
         assert rows[5][column] == "-"
         assert int(rows[6][column]) < int(rows[-1][column]) > 70
+
+
+def labelled_turn(transport, events):
+    send(transport, "messages", events)
+    send(transport, "feedback", events)
+
+
+@pytest.mark.parametrize("change", [{"model.rate": 0.01}, {"ledger.max_events": 20}])
+def test_a_setting_changes_at_one_record_for_every_worker(change):
+    events, changed, usual = traffic("message", 300), MemoryTransport(), MemoryTransport()
+    for transport, folder in ((changed, "state"), (usual, "usual")):
+        labelled_turn(transport, events[:100])
+        work(transport, folder)
+    # The second can't be, and must stop nobody.
+    for changes in (change, {"model.l2": -1}):
+        changed.log("filter.journal").append([settings_record(changes)])
+    for transport in (changed, usual):
+        labelled_turn(transport, events[100:])
+    assert work(changed) == work(changed, "new") == work(changed) != work(usual, "usual")
+
+
+def test_an_edited_setting_spreads_but_an_old_one_undoes_nothing():
+    def rate(folder, **given):
+        with running(transport, folder, **given) as (daemon, subscription, state):
+            daemon.step(subscription)
+            state.save()
+            return daemon.status()["learning"]["model.rate"], daemon.status()["settings_overruled"]
+
+    transport = MemoryTransport()
+    labelled_turn(transport, traffic("message", 50))
+    assert rate("a", model__rate=0.1) == (0.1, 0)
+    assert rate("b") == (0.1, 1)
+    assert rate("a", model__rate=0.2) == (0.2, 0)
+    assert rate("b") == rate("new") == (0.2, 1)

@@ -11,27 +11,9 @@ from kafka import KafkaAdminClient
 from prometheus_client.parser import text_string_to_metric_families
 from sklearn.metrics import roc_auc_score
 
-from connectors.transport import Topic
-from filter.cli.client import connect
 from tests.broker import free_port
-from tests.deployment import Deployment
-from tests.support import cli, traffic, truth, wait_for, write_jsonl
-
-
-@pytest.fixture
-def deployment(brokers):
-    with closing(Deployment(brokers)) as deployment:
-        yield deployment
-
-
-def labels_of(events):
-    return [{"id": event["id"], "label": event["label"]} for event in events]
-
-
-def send_in_turns(deployment, topic, events):
-    for start in range(0, len(events), 100):
-        deployment.send(topic, events[start : start + 100])
-        deployment.send("feedback", labels_of(events[start : start + 100]))
+from tests.deployment import CLIENTS
+from tests.support import cli, labels_of, traffic, truth, wait_for, write_jsonl
 
 
 def test_scores_of_a_new_campaign_rise_once_it_is_labelled(deployment):
@@ -40,7 +22,7 @@ def test_scores_of_a_new_campaign_rise_once_it_is_labelled(deployment):
         return [{"id": f"c{n}", "text": text.format(n), "label": "spam"} for n in numbers]
 
     worker, usual = deployment.start(), traffic("message", 1000)
-    send_in_turns(deployment, "messages", usual)
+    deployment.send_labelled("messages", usual)
     worker.wait_until("messages", labels=1000)
     before, after = campaign(range(20)), campaign(range(20, 40))
     deployment.send("messages", before)
@@ -63,9 +45,9 @@ def test_scores_of_a_new_campaign_rise_once_it_is_labelled(deployment):
 def test_kill_9_loses_no_verdict_and_learns_each_label_once(deployment):
     messages, payments = traffic("message", 6000), traffic("payment", 6000)
     assert deployment.start().stop() == 0  # It has made the topics.
-    send_in_turns(deployment, "messages", messages)
-    send_in_turns(deployment, "transactions", payments)
-    send_in_turns(deployment, "messages", messages[:500])  # as a producer that retries would
+    deployment.send_labelled("messages", messages)
+    deployment.send_labelled("transactions", payments)
+    deployment.send_labelled("messages", messages[:500])  # as a producer that retries would
 
     for stream, events in (("messages", 1000), ("messages", 3500), ("transactions", 1500)):
         worker = deployment.start()
@@ -83,15 +65,6 @@ def test_kill_9_loses_no_verdict_and_learns_each_label_once(deployment):
     assert [(s["events"], s["labels"]) for s in status.values()] == [(6000, 6000)] * 2
     assert status == deployment.status_from_journal()
     assert deployment.start().streams() == status
-
-
-def test_two_workers_share_the_events_and_agree_on_the_model(deployment):
-    workers, payments = [deployment.start("a"), deployment.start("b")], traffic("payment", 3000)
-    send_in_turns(deployment, "transactions", payments)
-    deployment.verdicts_for(payments)
-    for worker in workers:
-        worker.wait_until("transactions", events=3000, labels=3000)
-    assert workers[0].streams() == workers[1].streams() == deployment.status_from_journal()
 
 
 def test_bad_records_become_dead_letters_and_the_rest_go_on(deployment):
@@ -157,15 +130,6 @@ def test_replayed_history_warms_up_the_daemon_with_its_roles(deployment):
     assert "builds on other state" in stranger.log.read_text()
 
 
-def test_short_polls_with_work_between_them_still_join_the_group(deployment):
-    with closing(connect(deployment.settings)) as transport:
-        transport.create_topics([Topic(deployment.prefix, 3)])
-        transport.send(deployment.prefix, [(None, b"first")])
-        transport.flush()
-        subscription = transport.subscribe([deployment.prefix], deployment.prefix)
-        assert wait_for(lambda: subscription.poll(10, 0), seconds=30)[0].value == b"first"
-
-
 def test_a_journal_of_several_partitions_is_refused(deployment):
     with closing(KafkaAdminClient(bootstrap_servers=deployment.brokers)) as admin:
         journal = {f"{deployment.prefix}.journal": {"num_partitions": 2}}
@@ -175,9 +139,11 @@ def test_a_journal_of_several_partitions_is_refused(deployment):
     assert "must have one partition" in worker.log.read_text()
 
 
-def test_an_unreachable_broker_is_named():
+@pytest.mark.parametrize("client", CLIENTS)
+def test_an_unreachable_broker_is_named(client):
     address = f"127.0.0.1:{free_port()}"
     options = ["--brokers", address, "--set", "kafka.connect_timeout=1s"]
+    options += ["--set", f"kafka.client={client}"]
     command = [sys.executable, "-m", "filter", "run", *options]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1

@@ -9,6 +9,7 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from filter.batches import take
+from filter.feedback.backlogs import Progress
 from filter.feedback.delays import Delay
 from filter.imitation import Regime
 from filter.replay import Job, replay
@@ -216,9 +217,25 @@ def test_an_unmatched_label_expires_only_once_events_have_come_that_far():
         labels = as_labels([{"id": "nobody", "label": 1}])
         engine.learn(labels)
         read_at = labels.items["read_at"][0]
-        assert not engine.expire(read_at + DAY - 1)
-        (refused,) = engine.expire(read_at + DAY + 1)
+        scored = engine.preview("messages", as_events([{"id": "somebody"}]))
+        assert not engine.record("messages", scored, read_at + DAY - 1).refused
+        engine.backlogs.note(Progress(read_at + DAY, {"transactions/2": read_at}, {}))
+        assert not engine.record("messages", scored, read_at + DAY + 1).refused
+        engine.backlogs.note(Progress(read_at + DAY, {"transactions/2": None}, {}))
+        (refused,) = engine.record("messages", scored, read_at + DAY + 1).refused
         assert refused.labels.ids.to_strings().to_pylist() == ["nobody"]
+
+
+@pytest.mark.parametrize(("trailing", "assumes"), [(5, True), (3600, False)])
+def test_silence_says_nothing_while_labels_wait_unread_in_kafka(trailing, assumes):
+    events = traffic("message", 3000)
+    with new_engine(labels__silence="good", labels__maturity="1m") as engine:
+        engine.backlogs.note(Progress(DAY, {}, {"feedback/1": DAY - trailing}))
+        for start in range(0, len(events), 100):
+            batch = events[start : start + 100]
+            engine.record("messages", engine.preview("messages", as_events(batch)), DAY)
+            engine.learn(as_labels([event for event in batch if event["label"]]))
+        assert (engine.streams["messages"].report()["feedback"]["assumed"] > 0) == assumes
 
 
 def test_one_reporters_good_labels_do_not_change_what_silence_means():

@@ -1,6 +1,7 @@
 """Snapshots, and the ledger that goes with them."""
 
-from contextlib import closing
+import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,10 @@ import pytest
 
 from filter.batches import Ragged
 from filter.errors import StateError, UsageError
-from filter.feedback.shelf import Shelf, open_database
+from filter.feedback.shelf import Shelf
+from filter.snapshots import FORMAT_VERSION
 from filter.state import open_state
+from tests import saved_state
 from tests.support import as_labels, feed, small, traffic
 
 FOLDER = Path("state")
@@ -57,10 +60,10 @@ def test_with_every_snapshot_damaged_nothing_is_touched():
         learn(state, traffic("message", 10))
         state.save()
     damage(next(FOLDER.glob("snapshot-*")))
-    files = {path: path.read_bytes() for path in FOLDER.iterdir()}
+    files = {path: path.read_bytes() for path in FOLDER.rglob("*.*") if path.is_file()}
     with pytest.raises(StateError, match="every snapshot"), open_state(FOLDER, small()):
         pass
-    assert {path: path.read_bytes() for path in FOLDER.iterdir()} == files
+    assert {path: path.read_bytes() for path in FOLDER.rglob("*.*") if path.is_file()} == files
 
 
 def test_the_ledger_levels_off_at_its_cap():
@@ -69,7 +72,7 @@ def test_the_ledger_levels_off_at_its_cap():
         with open_state(FOLDER, settings) as state:
             learn(state, events[start : start + 500])
             state.save()
-        sizes.append((FOLDER / "ledger.sqlite").stat().st_size)
+        sizes.append(sum(path.stat().st_size for path in FOLDER.rglob("*.seg")))
     assert sizes[-1] <= 1.2 * sizes[3]
 
 
@@ -94,14 +97,66 @@ def test_other_learning_settings_are_refused():
 
 def test_a_shelf_finds_rows_in_memory_and_on_disk():
     rng = np.random.default_rng(0)
-    with closing(open_database("")) as database:
-        shelf, kept = Shelf(database, "rows", Ragged, memory=400_000), []
+    with ThreadPoolExecutor(1) as writer:
+        shelf, kept = Shelf(FOLDER, writer, Ragged, memory=400_000), []
         for _ in range(40):
             batch = Ragged.with_lengths(rng.integers(0, 2000, 50), np.uint8)
             batch.items[:] = rng.integers(0, 256, len(batch.items))
             shelf.append(batch)
             kept += np.split(batch.items, batch.starts[1:-1])
+        shelf.flush().result()
         shelf.drop_before(700)
         rows = np.unique(rng.integers(700, 2000, 300))
         assert np.array_equal(shelf.take(rows).items, np.concatenate([kept[row] for row in rows]))
-        assert database.execute("SELECT min(first) FROM blobs").fetchone()[0] > 0
+        assert int(min(FOLDER.iterdir()).stem) > 0
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_the_state_of_every_format_opens_whole(version):
+    saved = saved_state.FOLDER / str(version)
+    expected = json.loads((saved / "expected.json").read_text())
+    with open_state(FOLDER, small(**saved_state.SETTINGS), seed=saved) as state:
+        found = saved_state.figures(state.engine)
+        for name, events in saved_state.EVENTS.items():
+            assert found["scores"][name] == pytest.approx(expected["scores"][name], rel=1e-4)
+            assert found["status"][name]["labels"] == expected["status"][name]["labels"] == 141
+            assert not state.engine.learn(as_labels(events[140:150]))
+            assert state.engine.status()[name]["labels"] == 151
+
+
+def test_a_later_format_is_named_and_left_alone():
+    FOLDER.mkdir()
+    (FOLDER / "snapshot-0000000001.bin").write_bytes(b"filter snapshot 99\n")
+    with pytest.raises(StateError, match="has format 99"), open_state(FOLDER, small()):
+        pass
+
+
+def test_rows_after_the_snapshot_are_cut_off_and_missing_ones_are_noticed():
+    events = traffic("message", 200)
+    with open_state(FOLDER, small()) as state:
+        learn(state, events[:100])
+        state.save()
+        learn(state, events[100:])
+        whole = state.engine.status()
+        state.engine.streams["messages"].ledger.flush()
+    segment = max(FOLDER.glob("ledger/messages.bodies/*"))
+    segment.write_bytes(segment.read_bytes()[:-5])
+    with open_state(FOLDER, small()) as state:
+        learn(state, events[100:])
+        state.save()
+    with open_state(FOLDER, small()) as state:
+        assert state.engine.status() == whole
+    min(FOLDER.glob("ledger/messages.bodies/*")).unlink()
+    with pytest.raises(StateError, match=r"ledger .* is damaged"), open_state(FOLDER, small()):
+        pass
+
+
+def test_a_snapshot_holds_the_moment_that_it_was_begun():
+    events = traffic("message", 200)
+    with open_state(FOLDER, small()) as state:
+        learn(state, events[:100])
+        then, saving = state.engine.status(), state.start_saving()
+        learn(state, events[100:])
+        saving.result()
+    with open_state(FOLDER, small()) as state:
+        assert state.engine.status() == then

@@ -4,10 +4,11 @@ from typing import Any
 
 import click
 
-from connectors.errors import ConnectorError, FileError
-from filter.cli.client import label, send
+from connectors.errors import ConnectorError, FileError, OptionError
+from filter.cli.client import label, send, simulate
 from filter.cli.demo import demo
 from filter.cli.inspect import explain, status
+from filter.cli.operate import doctor, export, tune
 from filter.cli.replay import replay
 from filter.cli.run import run
 from filter.cli.terminal import printable
@@ -25,12 +26,15 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except (FilterError, ConnectorError, OSError) as error:
-            wrong_input = isinstance(error, UsageError | FileError)
+            wrong_input = isinstance(error, UsageError | FileError | OptionError)
             failure = _WrongInput if wrong_input else click.ClickException
             raise failure(printable(str(error))) from error
 
 
-@click.group(cls=_Commands, commands=[demo, replay, run, send, label, explain, status])
+@click.group(
+    cls=_Commands,
+    commands=[demo, replay, run, send, label, explain, status, doctor, export, tune, simulate],
+)
 @click.version_option(package_name="online-filter", prog_name="filter")
 def main() -> None:
     """A real-time spam and fraud filter that learns from late labels."""

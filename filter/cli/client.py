@@ -1,32 +1,15 @@
 """The commands that write to Kafka: `filter send` and `filter label`."""
 
 import json
-import logging
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from filter.cli.options import EXISTING_FILE, delay_option, stream_option, with_settings
 from filter.cli.terminal import announce_compiling, printable, progress_bar
 from filter.errors import UsageError
-from filter.settings import RoleSettings, Settings, listed, seconds
-
-if TYPE_CHECKING:
-    from connectors.transport import Transport
-
-
-def connect(settings: Settings) -> "Transport":
-    from connectors.kafka_python import KafkaTransport
-
-    # The client logs every retry. What it gives up on reaches the user as an error.
-    logging.getLogger("kafka").setLevel(logging.CRITICAL)
-    return KafkaTransport(
-        listed(settings.kafka.brokers),
-        connect_timeout=seconds(settings.kafka.connect_timeout),
-        session_timeout=seconds(settings.kafka.session_timeout),
-    )
+from filter.settings import RoleSettings, Settings
 
 
 @click.command()
@@ -36,6 +19,7 @@ def connect(settings: Settings) -> "Transport":
 @with_settings("brokers")
 def send(settings: Settings, file: Path, stream: str | None, delay: str) -> None:
     """Put a file's events into Kafka, and its labels after them."""
+    from filter.connections import connect
     from filter.feedback.delays import Delay
     from filter.replay import choose_stream
     from filter.send import send_file
@@ -64,6 +48,7 @@ def send(settings: Settings, file: Path, stream: str | None, delay: str) -> None
 def label(settings: Settings, **fields: str | float | None) -> None:
     """Say what an event was: spam or fraud, ham or legit."""
     from connectors.transport import Record, Topic
+    from filter.connections import connect
     from filter.intake import read_labels
 
     value = fields.pop("value")
@@ -76,3 +61,21 @@ def label(settings: Settings, **fields: str | float | None) -> None:
         transport.send(topic, [(str(given["id"]).encode(), record)])
         transport.flush()
     click.echo(printable(f"Labelled {given['id']} as {value}."))
+
+
+@click.command()
+@click.option(
+    "--rate", type=click.IntRange(1), default=200, show_default=True, help="Events a second."
+)
+@click.option("--seed", default=0, show_default=True, help="Another seed gives other traffic.")
+@with_settings("brokers")
+def simulate(settings: Settings, rate: int, seed: int) -> None:
+    """Send made-up messages, payments and labels to Kafka, until stopped.
+
+    A worker learns from them as from any others, so keep them away from real topics.
+    """
+    from filter.connections import connect
+    from filter.traffic import send_forever
+
+    with closing(connect(settings)) as transport:
+        send_forever(transport, settings, rate, seed)

@@ -1,12 +1,14 @@
 """Options that several commands share."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from filter.errors import UsageError
 from filter.settings import load_settings
 
 Command = Callable[..., None]
@@ -17,8 +19,11 @@ EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _SHORTCUTS = {
     "brokers": ("kafka.brokers", "HOST:PORT", "The Kafka brokers, with commas between them."),
     "state": ("state.dir", "DIR", "Where the ledger and the snapshots are kept."),
+    "seed": ("state.seed", "DIR", "State to start from, if the state folder is empty."),
     "listen": ("http.listen", "HOST:PORT", "The daemon's HTTP address."),
 }
+
+_SECRET = re.compile(r"(password|secret|token|key\.pem)$")
 
 delay_option = click.option(
     "--delay",
@@ -47,6 +52,12 @@ def with_settings(*shortcuts: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(config: Path | None, overrides: list[tuple[str, str]], **options: Any) -> None:
+            for key, _ in overrides:
+                if _SECRET.search(key):
+                    variable = f"FILTER_{key.upper().replace('.', '__')}"
+                    raise UsageError(
+                        f"anybody can read a command line, so give {key} in {variable}"
+                    )
             given = {_SHORTCUTS[name][0]: options.pop(name) for name in shortcuts}
             overrides += [(key, value) for key, value in given.items() if value is not None]
             command(load_settings(config, overrides), **options)

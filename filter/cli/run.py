@@ -10,7 +10,6 @@ from pathlib import Path
 
 import click
 
-from filter.cli.client import connect
 from filter.cli.options import with_settings
 from filter.cli.terminal import announce_compiling
 from filter.settings import Settings
@@ -19,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 @click.command()
-@with_settings("brokers", "state", "listen")
+@with_settings("brokers", "state", "seed", "listen")
 def run(settings: Settings) -> None:
     """Score events from Kafka and learn from the feedback topic, until stopped."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
@@ -28,14 +27,16 @@ def run(settings: Settings) -> None:
     # Until the daemon runs there is nothing to finish or save.
     _on_stop(lambda: sys.exit(0))
 
+    from filter.connections import connect
     from filter.daemon import Daemon
     from filter.state import open_state
     from filter.warmup import warm_up
     from filter.web.server import serving
 
     announce_compiling()
+    seed = Path(settings.state.seed) if settings.state.seed else None
     with (
-        open_state(Path(settings.state.dir), settings) as state,
+        open_state(Path(settings.state.dir), settings, seed) as state,
         closing(connect(settings)) as transport,
     ):
         daemon = Daemon(state, transport)

@@ -16,7 +16,7 @@ class EarlyLabels:
     """Holds up to `capacity` labels. Beyond that, those of the oldest ids are given up."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+        self.capacity = capacity
         self._by_key: OrderedDict[int, list[_Held]] = OrderedDict()
         self.count = 0
 
@@ -28,7 +28,7 @@ class EarlyLabels:
             self._by_key.setdefault(key, []).append(entry)
         self.count += len(keys)
         given_up: list[_Held] = []
-        while self.count - len(given_up) > self._capacity:
+        while self.count - len(given_up) > self.capacity:
             given_up += self._by_key.popitem(last=False)[1]
         self.count -= len(given_up)
         return _as_labels(given_up)

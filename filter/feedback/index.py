@@ -27,6 +27,9 @@ class Index:
     def oldest(self) -> int:
         return max(self.count - self.horizon, self.floor)
 
+    def set_horizon(self, horizon: int) -> None:
+        self.floor, self.horizon = self.oldest, horizon  # What has expired stays so.
+
     def admit(self, keys: Array) -> tuple[Array, Array]:
         """Give each unknown key the next row. Returns every key's row, and which were unknown."""
         self._make_room(len(keys))
@@ -62,12 +65,13 @@ class Index:
         if self.count - self._first + more <= len(self._entries):
             return
         first = max(self.oldest, self._first)
-        live = self._entries[first - self._first : self.count - self._first]
-        room = min(max(4 * len(live), 1 << 16), self.horizon * 5 // 4) + more
-        self._slots = np.zeros(1 << (room * 4 // 3).bit_length(), np.int32)
-        self._first, self._entries = first, np.empty(room, ENTRY)
-        self._entries.view(np.uint8)[: live.nbytes] = live.view(np.uint8)
-        _reinsert(self._slots, self._entries[: len(live)])
+        live, gone = self.count - first, first - self._first
+        room = min(max(5 * live // 2, 1 << 16), self.horizon * 9 // 8) + more
+        # In place, as the index may be the largest thing in memory.
+        self._entries[:live].view(np.uint8)[:] = self._entries[gone : gone + live].view(np.uint8)
+        self._entries.resize(room, refcheck=False)
+        self._first, self._slots = first, np.zeros(1 << (room * 4 // 3).bit_length(), np.int32)
+        _reinsert(self._slots, self._entries[:live])
 
 
 @inner

@@ -1,7 +1,8 @@
 """A stream's scored events, kept so that labels can find them and repeats can be told."""
 
-import sqlite3
-from typing import Generic, NamedTuple
+from concurrent.futures import Executor, Future
+from pathlib import Path
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
@@ -57,13 +58,14 @@ class Ledger(Generic[Batch]):
     """Each distinct event has a row, with a receipt and a body to learn from."""
 
     def __init__(
-        self, database: sqlite3.Connection, stream: str, body: type[Batch], horizon: int
+        self, folder: Path, stream: str, writer: Executor, body: type[Batch], horizon: int
     ) -> None:
         self.index = Index(horizon)
-        self._shed_to = 0
-        self.bodies = Shelf(database, f"{stream}/bodies", body, memory=64 << 20)
-        self.receipts = Shelf(database, f"{stream}/receipts", Receipts, memory=16 << 20)
-        self._rulings = Shelf(database, f"{stream}/rulings", _Filed, memory=16 << 20)
+        self._shed_to = self._oldest_ruling = 0
+        self.bodies = Shelf(folder / f"{stream}.bodies", writer, body, memory=64 << 20)
+        self.receipts = Shelf(folder / f"{stream}.receipts", writer, Receipts, memory=16 << 20)
+        self._rulings = Shelf(folder / f"{stream}.rulings", writer, _Filed, memory=16 << 20)
+        self._shelves: list[Shelf[Any]] = [self.bodies, self.receipts, self._rulings]
 
     def rule(
         self,
@@ -113,14 +115,23 @@ class Ledger(Generic[Batch]):
         self._rulings.append(_Filed(ruling.rows, ruling.labels, taught))
 
     def extent(self) -> Extent:
-        index = self.index
-        standing = index.labels(np.arange(index.oldest, index.count))
-        oldest_ruling = standing.min(initial=self._rulings.count, where=standing != NOWHERE)
-        return Extent(index.oldest, index.count, int(oldest_ruling), self._rulings.count)
+        oldest = self.index.oldest
+        for first, rulings in self._rulings.scan(self._oldest_ruling):
+            live = rulings.rows >= oldest
+            self._oldest_ruling = first + (int(live.argmax()) if live.any() else len(live))
+            if live.any():
+                break
+        return Extent(oldest, self.index.count, self._oldest_ruling, self._rulings.count)
 
-    def flush(self) -> None:
-        for shelf in (self.bodies, self.receipts, self._rulings):
-            shelf.flush()
+    def disk_bytes(self) -> int:
+        return sum(shelf.archive.bytes for shelf in self._shelves)
+
+    def flush(self) -> list[Future[None]]:
+        return [shelf.flush() for shelf in self._shelves]
+
+    def sync(self) -> None:
+        for shelf in self._shelves:
+            shelf.archive.sync()
 
     def shed(self, labelled: bool) -> None:
         """Free what has expired; and if asked, the bodies up to the first row without a label."""
@@ -137,16 +148,17 @@ class Ledger(Generic[Batch]):
         self.receipts.drop_before(index.oldest)
 
     def drop_outside(self, extent: Extent) -> None:
-        """Free what had expired by the time of `extent`."""
-        self.bodies.drop_before(extent.oldest_event)
-        self.receipts.drop_before(extent.oldest_event)
-        self._rulings.drop_before(extent.oldest_ruling)
+        """Free what had expired by the time of `extent` from the disk. Any thread may call."""
+        self.bodies.archive.drop_before(extent.oldest_event)
+        self.receipts.archive.drop_before(extent.oldest_event)
+        self._rulings.archive.drop_before(extent.oldest_ruling)
 
-    def rewind(self, extent: Extent) -> None:
-        """Go back to how things stood at the flush that `extent` was taken at."""
-        self.bodies.rewind(extent.events)
-        self.receipts.rewind(extent.events)
-        self._rulings.rewind(extent.rulings)
+    def open(self, extent: Extent) -> None:
+        """Go on from the flush that `extent` was taken at."""
+        self.bodies.open(range(extent.oldest_event, extent.events))
+        self.receipts.open(range(extent.oldest_event, extent.events))
+        self._rulings.open(range(extent.oldest_ruling, extent.rulings))
+        self._oldest_ruling = extent.oldest_ruling
         self.index = Index(self.index.horizon, extent.oldest_event)
         for _, receipts in self.receipts.scan(extent.oldest_event):
             self.index.admit(receipts.keys)

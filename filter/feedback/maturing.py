@@ -40,6 +40,7 @@ class Maturing(msgspec.Struct):
     first: Array = field(default_factory=lambda: np.zeros(LANES, np.int64))
     stop: Array = field(default_factory=lambda: np.zeros(LANES, np.int64))
     taken: float = 1.0  # As reports are held back, so are assumptions.
+    labels_trail: bool = False  # Labels wait unread in Kafka, so silence says nothing yet.
     checked: int = 0  # for leaks, up to this row
     since: int = 0
     tick: int = _SHORTEST
@@ -56,7 +57,7 @@ class Maturing(msgspec.Struct):
         meaning = silence.meaning(heard, settings)
         passed_over = max(index.oldest, old_enough if meaning == "unknown" else 0)
         self.first = self.stop = self.stop.clip(passed_over)
-        if meaning == "good" and heard["labels"]:
+        if meaning == "good" and heard["labels"] and not self.labels_trail:
             if settings.silent_alerts == "auto":
                 typical = silence.maturities(heard, settings)[LANES // 2]
                 self._check_alerts(ledger, now - max(typical, least.seconds), least)
@@ -129,13 +130,14 @@ class Maturing(msgspec.Struct):
     def figures(self, count: int, settings: LabelSettings) -> dict[str, Any]:
         heard = self.heard[0]
         meaning = silence.meaning(heard, settings)
+        stalled = silence.has_stalled(heard, count)
         latest = float(silence.maturities(heard, settings)[-1])
         return {
             "silence": meaning,
             "applies_to": [str(action) for action in Action if self.seen()[action]],
             "withheld": float(heard["withheld"]),
-            "assuming": meaning == "good" and not silence.has_stalled(heard, count),
-            "stalled": silence.has_stalled(heard, count),
+            "assuming": meaning == "good" and not (stalled or self.labels_trail),
+            "stalled": stalled,
             "maturity": latest if meaning == "good" else None,
         }
 

@@ -1,63 +1,52 @@
-"""An append-only sequence of rows: the newest in memory, the rest in compressed SQLite blobs."""
+"""An append-only sequence of rows: the newest in memory, and all of them on disk in time."""
 
-import sqlite3
-from bisect import bisect_right
-from collections import deque
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from itertools import islice
+from concurrent.futures import Executor, Future
+from pathlib import Path
 from typing import Generic
 
 import numpy as np
 
 from filter.batches import Array, Batch, concat, nbytes, size, take
-from filter.packing import DamagedError, pack, unpack
+from filter.feedback.archive import Archive
+from filter.packing import pack, unpack
 
 # Reading one row means unpacking its whole blob.
 _BLOB_BYTES = 256 << 10
 # What a batch costs in memory besides its arrays.
-_BATCH_OVERHEAD = 2 << 10
-
-
-def open_database(path: str) -> sqlite3.Connection:
-    """The empty path gives a temporary file."""
-    database = sqlite3.connect(path, check_same_thread=False)
-    database.executescript(
-        """
-        PRAGMA page_size = 16384;
-        PRAGMA synchronous = FULL;
-        CREATE TABLE IF NOT EXISTS blobs (shelf TEXT, first INTEGER, stop INTEGER, data BLOB);
-        CREATE UNIQUE INDEX IF NOT EXISTS blobs_by_stop ON blobs (shelf, stop);
-        """
-    )
-    return database
+_BATCH_OVERHEAD = 4 << 10
 
 
 class Shelf(Generic[Batch]):
     """Rows keep their numbers, from 0, when older ones are dropped."""
 
-    def __init__(
-        self, database: sqlite3.Connection, name: str, kind: type[Batch], memory: int
-    ) -> None:
-        self._database, self._name, self._kind, self._memory = database, name, kind, memory
+    def __init__(self, folder: Path, writer: Executor, kind: type[Batch], memory: int) -> None:
+        self.archive = Archive(folder)
+        self._writer, self._kind, self._memory = writer, kind, memory
         self._recent: list[Batch] = []
-        self._bounds = [0]  # each recent batch's first row, then the count of rows
-        self._sizes: deque[int] = deque()
-        self._held = 0
+        # The rows and the bytes that came before each recent batch, and then in all.
+        self._rows, self._bytes = [0], [0]
+        # The rows that are on disk, and those that are at least on their way.
+        self._written = self._handed_over = 0
+        self._writing: Future[None] | None = None
         self._unpacked: tuple[int, Batch] | None = None  # the last blob that was read
 
     @property
     def count(self) -> int:
-        return self._bounds[-1]
+        return self._rows[-1]
 
     def append(self, batch: Batch) -> None:
         if not size(batch):
             return
         self._recent.append(batch)
-        self._bounds.append(self.count + size(batch))
-        self._sizes.append(nbytes(batch) + _BATCH_OVERHEAD)
-        self._held += self._sizes[-1]
-        if self._held > self._memory:
-            self.flush(keep=self._memory * 7 // 8)
+        self._rows.append(self.count + size(batch))
+        self._bytes.append(total := self._bytes[-1] + nbytes(batch) + _BATCH_OVERHEAD)
+        if total - self._bytes[bisect_left(self._rows, self._handed_over)] > self._memory // 2:
+            self.flush()
+        if total - self._bytes[0] > self._memory:
+            surplus = bisect_left(self._bytes, total - self._memory * 7 // 8)
+            self._forget_before(min(self._rows[surplus], self._written))
 
     def take(self, rows: Array) -> Batch:
         """The given rows, which must be in rising order."""
@@ -78,54 +67,53 @@ class Shelf(Generic[Batch]):
             yield row, take(batch, slice(row - first, None))
             row = first + size(batch)
 
-    def flush(self, keep: int = 0) -> None:
-        """Write the oldest rows to the database, until at most `keep` bytes are in memory."""
-        first, leaving = self._bounds[0], self._leave(keep)
-        if not leaving:
-            return
-        whole = concat(leaving)
-        step = max(_BLOB_BYTES * size(whole) // nbytes(whole), 1)
-        for start in range(0, size(whole), step):
-            blob = take(whole, slice(start, start + step))
-            self._database.execute(
-                "INSERT INTO blobs VALUES (?, ?, ?, ?)",
-                (self._name, first + start, first + start + size(blob), pack(blob)),
-            )
+    def flush(self) -> Future[None]:
+        """Start writing all rows to disk, once the write before has ended."""
+        if self._writing:
+            self._writing.result()
+        place = bisect_left(self._rows, self._handed_over)
+        self._written, self._handed_over = self._handed_over, self.count
+        self._writing = self._writer.submit(self._write, self._rows[place], self._recent[place:])
+        return self._writing
 
     def drop_before(self, row: int) -> None:
         """Free the batches that end at or before `row`."""
-        self._database.execute("DELETE FROM blobs WHERE shelf = ? AND stop <= ?", (self._name, row))
-        batches = bisect_right(self._bounds, row) - 1
-        self._leave(self._held - sum(islice(self._sizes, max(batches, 0))))
+        self.archive.drop_before(row)
+        self._forget_before(row)
 
-    def rewind(self, count: int) -> None:
-        """Go back to the flush after which there were `count` rows."""
-        self._leave(0)
-        self._bounds, self._unpacked = [count], None
-        self._database.execute(
-            "DELETE FROM blobs WHERE shelf = ? AND stop > ?", (self._name, count)
-        )
+    def open(self, needed: range) -> None:
+        """Go on from the flush after which these rows were needed."""
+        self.archive.open(needed)
+        self._rows, self._written, self._handed_over = [needed.stop], needed.stop, needed.stop
 
-    def _leave(self, keep: int) -> list[Batch]:
-        leaving = 0
-        while self._held > keep:
-            self._held -= self._sizes.popleft()
-            leaving += 1
-        batches = self._recent[:leaving]
-        del self._recent[:leaving], self._bounds[:leaving]
-        return batches
+    def _write(self, first: int, batches: list[Batch]) -> None:
+        for blob in _regrouped(batches):
+            self.archive.append(first, first + size(blob), pack(blob))
+            first += size(blob)
+
+    def _forget_before(self, row: int) -> None:
+        leaving = max(bisect_right(self._rows, row) - 1, 0)
+        del self._recent[:leaving], self._rows[:leaving], self._bytes[:leaving]
 
     def _holding(self, row: int) -> tuple[int, Batch]:
-        if row >= self._bounds[0]:
-            place = bisect_right(self._bounds, row) - 1
-            return self._bounds[place], self._recent[place]
-        if self._unpacked and 0 <= row - self._unpacked[0] < size(self._unpacked[1]):
-            return self._unpacked
-        found = self._database.execute(
-            "SELECT first, data FROM blobs WHERE shelf = ? AND stop > ? ORDER BY stop LIMIT 1",
-            (self._name, row),
-        ).fetchone()
-        if found is None or found[0] > row:
-            raise DamagedError(f"row {row} of {self._name} is missing")
-        self._unpacked = found[0], unpack(found[1], self._kind)
+        if row >= self._rows[0]:
+            place = bisect_right(self._rows, row) - 1
+            return self._rows[place], self._recent[place]
+        if not (self._unpacked and 0 <= row - self._unpacked[0] < size(self._unpacked[1])):
+            first, data = self.archive.read(row)
+            self._unpacked = first, unpack(data, self._kind)
         return self._unpacked
+
+
+def _regrouped(batches: list[Batch]) -> Iterator[Batch]:
+    """The same rows, in batches of about a blob's size."""
+    group, held = [], 0
+    for number, batch in enumerate(batches, 1):
+        group.append(batch)
+        held += nbytes(batch)
+        if held >= _BLOB_BYTES or number == len(batches):
+            whole = concat(group)
+            step = -(-size(whole) // max(held // _BLOB_BYTES, 1))
+            for start in range(0, size(whole), step):
+                yield take(whole, slice(start, start + step))
+            group, held = [], 0

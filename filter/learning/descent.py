@@ -84,23 +84,28 @@ class Learners(NamedTuple):
     def untrained(
         cls, settings: ModelSettings | RankerSettings, tunings: Sequence[Tuning], size: int
     ) -> "Learners":
-        count, step = len(tunings), Step[settings.step.upper()]
+        count = len(tunings)
         state = np.zeros((count, 1), _STATE)
-        state["loss"], state["step"] = Loss[settings.loss.upper()], step
-        state["l2"], state["batch"] = settings.l2, settings.batch
-        state["radius"], state["scale"], state["inflation"] = settings.radius or math.inf, 1, 1
-        for own, tuning in zip(state, tunings, strict=True):
-            own["rate"], own["damping"] = settings.rate or tuning.rate, tuning.damping
-            if step == Step.ADAPTIVE:
-                own["growth"], own["fading"] = 1 / tuning.doubling, 1 / tuning.memory
+        state["loss"], state["step"] = Loss[settings.loss.upper()], Step[settings.step.upper()]
+        state["batch"], state["scale"], state["inflation"] = settings.batch, 1, 1
         gathered = size if settings.batch > 1 or isinstance(settings, RankerSettings) else 0
-        return cls(
+        learners = cls(
             state,
             np.zeros((count, size), WEIGHT),
             np.zeros((count, size if settings.average else 0)),
             np.zeros((count, gathered), _SUM),
             np.zeros((count, gathered), FEATURE),
         )
+        learners.tune(settings, tunings)
+        return learners
+
+    def tune(self, settings: ModelSettings | RankerSettings, tunings: Sequence[Tuning]) -> None:
+        """Set all that may change while the weights stay."""
+        self.state["l2"], self.state["radius"] = settings.l2, settings.radius or math.inf
+        for own, tuning in zip(self.state, tunings, strict=True):
+            own["rate"], own["damping"] = settings.rate or tuning.rate, tuning.damping
+            if own["step"] == Step.ADAPTIVE:
+                own["growth"], own["fading"] = 1 / tuning.doubling, 1 / tuning.memory
 
     def current(self) -> Array:
         """The weights w, a row for each learner."""

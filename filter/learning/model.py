@@ -69,12 +69,10 @@ class Model(NamedTuple):
     @classmethod
     def untrained(cls, settings: Settings) -> "Model":
         logistic = settings.model.loss == "logistic"
-        text, fields = (_TEXT, _FIELDS) if logistic else (_UNIT_TEXT, _UNIT_FIELDS)
-        tunings = [text if view < View.FIELDS else fields for view in View]
         detector = np.zeros(1, DETECTOR)
         detector["speed_up"] = settings.drift.speed_up
         return cls(
-            Learners.untrained(settings.model, tunings, 1 << settings.model.bits),
+            Learners.untrained(settings.model, _tunings(settings), 1 << settings.model.bits),
             new_mixer([_TRUST[view] * (1 if logistic else _UNIT_MARGIN) for view in View]),
             np.zeros(LENGTHS),
             np.zeros(REPORTERS, INFLUENCE),
@@ -84,6 +82,12 @@ class Model(NamedTuple):
             np.zeros(1, np.int64),
             np.zeros(VIEWS, np.float32),
         )
+
+    def tune(self, settings: Settings) -> None:
+        """Take on the settings that may change while the weights stay."""
+        self.learners.tune(settings.model, _tunings(settings))
+        self.ranker.tune(settings.ranker)
+        self.detector["speed_up"] = settings.drift.speed_up
 
     def is_warm(self) -> bool:
         return bool(self.learned.min() >= WARM_UP)
@@ -102,6 +106,12 @@ class Model(NamedTuple):
             digest.update(learners.state["scale"].tobytes())
             digest.update(learners.weights.view(np.uint8).data)
         return digest.hexdigest()[:16]
+
+
+def _tunings(settings: Settings) -> list[Tuning]:
+    logistic = settings.model.loss == "logistic"
+    text, fields = (_TEXT, _FIELDS) if logistic else (_UNIT_TEXT, _UNIT_FIELDS)
+    return [text if view < View.FIELDS else fields for view in View]
 
 
 class Record(NamedTuple):

@@ -57,6 +57,10 @@ class Pairwise(NamedTuple):
             np.zeros(size + 1, np.int64),
         )
 
+    def tune(self, settings: RankerSettings, tuning: Tuning) -> None:
+        self.state["pairs"], self.buffers["memory"] = settings.pairs, settings.memory
+        self.learners.tune(settings, [tuning])
+
     def with_room(self, points: int) -> "Pairwise":
         """Itself, or if its buffers are unbounded and can't take so many more, a larger copy."""
         more = int(self.buffers["offered"].max()) + points - self.slots.shape[1]

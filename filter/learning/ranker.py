@@ -59,6 +59,10 @@ class Ranker(NamedTuple):
         pairwise = Pairwise.untrained(settings, _TUNING, WIDTH)
         return cls(pairwise, record, np.zeros(1, POINT), np.zeros(WIDTH, FEATURE))
 
+    def tune(self, settings: RankerSettings) -> None:
+        self.record["enabled"] = settings.enabled
+        self.pairwise.tune(settings, _TUNING)
+
     def figures(self) -> dict[str, Any]:
         """The trust, and the share of harm that each order has lately put the wrong way round."""
         record = self.record[0]

@@ -1,19 +1,31 @@
 """The daemon's Prometheus metrics."""
 
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from connectors.transport import Record
+from filter.records.verdicts import Action
+from filter.settings import Settings
+
 Report = Mapping[str, Any]
+
+_LATENCIES = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0)
 
 # Each metric's meaning, and where it stands in a stream's report. A key in braces stands for every
 # key at that level, and becomes a label.
 _OF_STREAMS = {
     "model_events_total": ("Distinct events journaled", "events"),
     "model_labels_total": ("Labels learned", "labels"),
-    "ledger_events": ("Events that a label can still find", "joinable"),
+    "ledger_events": ("Events that a label can still find", "ledger.events"),
+    "ledger_bytes": ("What the ledger takes on disk", "ledger.bytes"),
+    "ledger_horizon_seconds": ("The age of the oldest event that it holds", "ledger.horizon"),
+    "ledger_full": ("1 while its cap ends events before their retention does", "ledger.full"),
     "warming_up": ("1 until the model has learned enough to block", "warming_up"),
     "assuming_good": ("1 while unreported events are learned as good", "feedback.assuming"),
     "feedback_stalled": ("1 while labels are overdue", "feedback.stalled"),
@@ -47,6 +59,13 @@ _OF_STREAMS = {
     "ranker_regret_nats": ("Its total regret in the last window", "regret.ranker.total.{pairs}"),
 }
 _OF_WORKER = {
+    "ready": ("1 while it has caught up with the journal, and Kafka answers", "ready"),
+    "lag_records": ("Unread in this worker's partitions", "lag.{topic}.records"),
+    "lag_seconds": ("The age of the oldest of those", "lag.{topic}.seconds"),
+    "journal_lag_records": ("Journal records that wait to be applied", "journal_lag"),
+    "snapshot_age_seconds": ("For how long there have been unsaved changes", "snapshot_age"),
+    "disk_free_bytes": ("On the state folder's disk", "disk_free"),
+    "settings_overruled": ("Learning settings where the group's differ", "settings_overruled"),
     "early_labels": ("Labels that wait for their event", "early_labels"),
     "rules_broken": ("1 while the rules file can't be read", "rules_broken"),
     "journal_offset": ("The next journal record to apply", "journal_offset"),
@@ -56,8 +75,9 @@ _OF_WORKER = {
 class Metrics(Collector):
     """Counts this worker's own traffic, and reads all else from `report` at each scrape."""
 
-    def __init__(self, report: Callable[[], Report]) -> None:
-        self._report = report
+    def __init__(self, report: Callable[[], Report], settings: Settings) -> None:
+        self._report, self._feedback = report, settings.topic("feedback")
+        self._latencies, self._latency_sum = np.zeros(len(_LATENCIES) + 1, np.int64), 0.0
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -69,8 +89,29 @@ class Metrics(Collector):
             "From reading a batch to committing its offsets",
             registry=self.registry,
         )
+        # A counter that first appears above 0 shows no increase.
+        for stream in settings.streams:
+            self.dead_letters.labels(settings.stream_topic(stream))
+            for action in Action:
+                self.verdicts.labels(stream, str(action))
+        self.dead_letters.labels(self._feedback)
+
+    def time_verdicts(self, records: Sequence[Record]) -> None:
+        """Note that these records have just been answered."""
+        stamps = np.array([r.timestamp_ms for r in records if r.topic != self._feedback])
+        ages = (time.time() - stamps / 1000).clip(0)
+        self._latencies += np.bincount(
+            np.searchsorted(_LATENCIES, ages), None, len(self._latencies)
+        )
+        self._latency_sum += ages.sum()
 
     def collect(self) -> Iterator[Metric]:
+        yield HistogramMetricFamily(
+            "filter_verdict_latency_seconds",
+            "From an event's Kafka timestamp until Kafka has its verdict",
+            list(zip([*map(str, _LATENCIES), "+Inf"], self._latencies.cumsum(), strict=True)),
+            self._latency_sum,
+        )
         report = self._report()
         for table, root in ((_OF_WORKER, []), (_OF_STREAMS, ["streams", "{stream}"])):
             for name, (meaning, path) in table.items():

@@ -82,7 +82,7 @@ def _features(rows: Rows, role: Role, column: Column, roles: Roles) -> list[tupl
         return [(role, part) for part in values.as_numbers(rows, column)]
     texts = values.as_text(rows, column)
     if role == Role.MAIL:
-        return [field for part in texts for field in mail_fields(part, roles.skipped_headers)]
+        return [field for part in texts for field in mail_fields(rows, part, roles.skipped_headers)]
     return [(role, part) for part in texts]
 
 

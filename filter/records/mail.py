@@ -8,17 +8,22 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.mail import Mail, parse_mail
-from connectors.rows import Column
+from connectors.rows import Column, Rows
 from filter.records.roles import Role
 
 _ADDRESS = re.compile(r"(?<![^\s<\"'(])[^\s<>@\"'(]+@[\w.-]+")
 
 
-def mail_fields(column: Column, skipped: tuple[str, ...]) -> list[tuple[Role, Column]]:
+def mail_fields(rows: Rows, column: Column, skipped: tuple[str, ...]) -> list[tuple[Role, Column]]:
     """Headers whose names begin with one of `skipped` are left out."""
     found: dict[tuple[str, Role], tuple[list[int], list[str]]] = defaultdict(lambda: ([], []))
     for row, source in zip(column.rows.tolist(), column.values.to_pylist(), strict=True):
-        for name, role, value in _fields(parse_mail(source), skipped):
+        try:
+            mail = parse_mail(source)
+        except ValueError as error:
+            rows.refuse([row], str(error), column.name)
+            continue
+        for name, role, value in _fields(mail, skipped):
             if value:
                 owners, texts = found[name, role]
                 owners.append(row)

@@ -25,7 +25,7 @@ def application(daemon: Daemon) -> Starlette:
     def readiness(request: Request) -> Response:
         if daemon.ready.is_set():
             return PlainTextResponse("ok\n")
-        return PlainTextResponse("catching up with the journal, or stopping\n", 503)
+        return PlainTextResponse("catching up, stopping, or without Kafka\n", 503)
 
     def metrics(request: Request) -> Response:
         return Response(generate_latest(daemon.metrics.registry), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,16 @@
+FROM python:3.11.13-slim-bookworm
+
+WORKDIR /opt/filter
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY connectors connectors
+COPY filter filter
+RUN pip install --no-cache-dir --constraint constraints.txt '.[avro,fast]' \
+    && useradd --uid 10001 --create-home filter \
+    && install -d -o filter -m 700 /var/lib/filter
+
+USER 10001
+WORKDIR /var/lib/filter
+# Compiled now, so that a container starts at once on a processor like this one.
+RUN python -c "from filter.warmup import warm_up; warm_up()"
+ENTRYPOINT ["filter"]
+CMD ["run"]

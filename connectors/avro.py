@@ -1,0 +1,92 @@
+"""Avro records in a Schema Registry's framing, turned into the JSON that says the same."""
+
+import io
+import json
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import fastavro
+import msgspec
+from confluent_kafka.schema_registry import SchemaRegistryClient, SchemaRegistryError
+
+from connectors.errors import TransportError
+from connectors.rows import MAX_DEPTH
+
+_FRAME_BYTES = 5  # a zero, then the schema's id
+_NO_SUCH_SCHEMA = 40403
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class Registry:
+    def __init__(self, config: Mapping[str, str | None]) -> None:
+        """`config` is that of Confluent's client, with None for what isn't set."""
+        self._url = config["url"]
+        given = {key: value for key, value in config.items() if value}
+        self._client = SchemaRegistryClient(given | {"timeout": 10})
+        self._schema = lru_cache(maxsize=1024)(self._fetch)
+
+    def check(self) -> None:
+        try:
+            self._client.get_subjects()
+        except Exception as error:  # Its HTTP library's errors come through as they are.
+            raise self._unusable(error) from error
+
+    def to_json(self, record: bytes) -> bytes:
+        """A ValueError is the record's fault, and a TransportError the registry's."""
+        schema = self._schema(int.from_bytes(record[1:_FRAME_BYTES]))
+        if isinstance(schema, ValueError):
+            raise ValueError(*schema.args)
+        try:
+            return _encode(fastavro.schemaless_reader(io.BytesIO(record[_FRAME_BYTES:]), schema))
+        except (ArithmeticError, EOFError, LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"not Avro of its schema: {error or 'it ends early'}") from None
+
+    def _fetch(self, number: int) -> Any:
+        """The schema, or what is wrong with it, which is worth remembering too."""
+        try:
+            found = self._client.get_schema(number)
+            sources = list(self._with_references(found))
+        except Exception as error:
+            if isinstance(error, SchemaRegistryError) and error.error_code == _NO_SUCH_SCHEMA:
+                return ValueError(f"the registry has no schema {number}")
+            raise self._unusable(error) from error
+        if found.schema_type not in (None, "AVRO"):
+            return ValueError(f"schema {number} is {found.schema_type}, and only Avro is read")
+        named: dict[str, Any] = {}
+        try:
+            for source in dict.fromkeys(sources):
+                schema = fastavro.parse_schema(json.loads(source), named)
+            _check(schema, named, 1)
+        except (ValueError, fastavro.schema.SchemaParseException) as error:
+            return ValueError(f"schema {number} can't be used: {error}")
+        return schema
+
+    def _with_references(self, schema: Any) -> Iterator[str]:
+        for reference in schema.references or ():
+            version = self._client.get_version(reference.subject, reference.version, True)
+            yield from self._with_references(version.schema)
+        yield schema.schema_str
+
+    def _unusable(self, error: Exception) -> TransportError:
+        return TransportError(f"can't use the schema registry at {self._url}: {error}")
+
+
+def _check(schema: Any, named: Mapping[str, Any], depth: int) -> bool:
+    """Refuse what lets a few bytes take a decoder anywhere. Returns whether it takes any bytes."""
+    if isinstance(schema, str):
+        return _check(named[schema], named, depth) if schema in named else schema != "null"
+    if isinstance(schema, list):
+        for branch in schema:
+            _check(branch, named, depth)
+        return True
+    kind = schema["type"]
+    if kind in ("record", "array", "map") and depth > MAX_DEPTH:
+        raise ValueError(f"it is recursive, or nested more than {MAX_DEPTH} deep")
+    if kind == "record":
+        return sum(_check(field["type"], named, depth + 1) for field in schema["fields"]) > 0
+    if kind == "map":
+        _check(schema["values"], named, depth + 1)
+    elif kind == "array" and not _check(schema["items"], named, depth + 1):
+        raise ValueError("it has a list of empty values")
+    return bool(kind != "null" and schema.get("size") != 0)

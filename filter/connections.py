@@ -1,0 +1,84 @@
+"""From the settings to clients of Kafka and the schema registry."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from connectors.transport import Cluster, Connection, Topic
+from filter.errors import UsageError
+from filter.settings import Login, RegistrySettings, Settings, listed, seconds
+
+if TYPE_CHECKING:
+    from connectors.avro import Registry
+
+_JOURNAL_CONFIG = {"cleanup.policy": "delete", "retention.ms": str(14 * 86400 * 1000)}
+
+
+def topics(settings: Settings) -> list[Topic]:
+    public = [Topic(name, settings.kafka.partitions) for name in settings.public_topics()]
+    return [*public, Topic(settings.topic("journal"), 1, _JOURNAL_CONFIG)]
+
+
+def connect(settings: Settings) -> Cluster:
+    kafka = settings.kafka
+    _check_files(kafka)
+    connection = Connection(
+        listed(kafka.brokers),
+        seconds(kafka.connect_timeout),
+        seconds(kafka.session_timeout),
+        bool(kafka.username or kafka.ca_file or kafka.cert_file)
+        if kafka.tls is None
+        else kafka.tls,
+        *(kafka.ca_file, kafka.cert_file, kafka.key_file),
+        *(kafka.sasl, kafka.username, kafka.secret()),
+        dict(_dotted(kafka.options)),
+    )
+    if kafka.client == "librdkafka":
+        with _from_extra("fast", "kafka.client = librdkafka"):
+            from connectors.librdkafka import Librdkafka
+        return Librdkafka(connection)
+    from connectors.kafka_python import KafkaPython
+
+    return KafkaPython(connection)
+
+
+@cache
+def registry(settings: RegistrySettings) -> "Registry":
+    with _from_extra("avro", "registry.url"):
+        from connectors.avro import Registry
+    _check_files(settings)
+    return Registry(
+        {
+            "url": settings.url,
+            "basic.auth.user.info": settings.username
+            and f"{settings.username}:{settings.secret()}",
+            "ssl.ca.location": settings.ca_file,
+            "ssl.certificate.location": settings.cert_file,
+            "ssl.key.location": settings.key_file,
+        }
+    )
+
+
+def _check_files(login: Login) -> None:
+    for file in filter(None, (login.ca_file, login.cert_file, login.key_file)):
+        if not Path(file).is_file():
+            raise UsageError(f"{file}: no such file")
+
+
+def _dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads a name such as linger.ms as a table."""
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+@contextmanager
+def _from_extra(extra: str, setting: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise UsageError(f"{setting} needs the extra {extra}: pip install '.[{extra}]'") from error

@@ -1,0 +1,52 @@
+"""Simulated events sent to their topics, with each label some rounds later."""
+
+import itertools
+import time
+import uuid
+from collections import deque
+
+import msgspec
+
+from connectors.transport import Transport
+from filter.connections import topics
+from filter.settings import Settings
+from filter.simulator import Simulated, Simulator
+
+LATE_ROUNDS = 4
+_ROUNDS_A_SECOND, _ROUNDS_TO_ATTACK = 2, 600
+
+
+class Traffic:
+    def __init__(self, transport: Transport, settings: Settings, simulator: Simulator) -> None:
+        for stream in ("messages", "transactions"):
+            settings.check_stream(stream)
+        self._transport, self._settings, self._simulator = transport, settings, simulator
+        self._unlabelled: deque[list[Simulated]] = deque()
+
+    def send_round(self, count: int) -> list[Simulated]:
+        """So many events of each stream, and the labels that are due."""
+        makers = (self._simulator.message, self._simulator.payment)
+        fresh = [make() for _ in range(count) for make in makers]
+        for item in fresh:
+            self._send(self._settings.stream_topic(item.stream), item.event)
+        self._unlabelled.append(fresh)
+        for item in self._unlabelled.popleft() if len(self._unlabelled) > LATE_ROUNDS else ():
+            self._send(
+                self._settings.topic("feedback"), {"id": item.event["id"], "label": item.bad}
+            )
+        self._transport.flush()
+        return fresh
+
+    def _send(self, topic: str, value: dict[str, object]) -> None:
+        self._transport.send(topic, [(str(value["id"]).encode(), msgspec.json.encode(value))])
+
+
+def send_forever(transport: Transport, settings: Settings, rate: int, seed: int) -> None:
+    """A new attack begins after five minutes."""
+    transport.create_topics(topics(settings))
+    simulator = Simulator(seed, gap=1 / rate, start=time.time(), run=f"{uuid.uuid4().hex[:6]}-")
+    traffic, began = Traffic(transport, settings, simulator), time.monotonic()
+    for number in itertools.count(1):
+        simulator.attacking = number > _ROUNDS_TO_ATTACK
+        traffic.send_round(max(rate // (2 * _ROUNDS_A_SECOND), 1))
+        time.sleep(max(began + number / _ROUNDS_A_SECOND - time.monotonic(), 0))
