@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint kafka faults dashboards bench constraints
+.PHONY: install demo test lint check-install kafka faults dashboards bench constraints
 
 install: .venv/installed
 
@@ -20,6 +20,10 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# As a user would install it, from a wheel and from git, and run outside the checkout.
+check-install:
+	PYTHON=$(PYTHON) tests/check_install.sh
 
 kafka: install
 	$(BIN)/python -m tests.broker

@@ -48,6 +48,8 @@ services:
       FILTER_KAFKA__BROKERS: kafka:19092
       FILTER_KAFKA__CLIENT: librdkafka
       FILTER_HTTP__LISTEN: 0.0.0.0:9464
+      # With it, the review page at http://127.0.0.1:9464 takes it as the password.
+      FILTER_HTTP__TOKEN: ${FILTER_TOKEN:-}
       # The simulator labels everything, so many audits cost nothing.
       FILTER_DECISIONS__AUDIT: "0.05"
     stop_grace_period: 60s

@@ -11,9 +11,9 @@ from sklearn.preprocessing import normalize, scale
 from benchmarks.corpora import DOCS, MESSAGES, ULB, data_folder, print_table
 from filter.learning.descent import Tuning
 from filter.learning.pairwise import POINT, Pairwise
-from filter.monitoring.hindsight import as_rows
 from filter.monitoring.pair_regret import Points, measure_pair_regret
 from filter.monitoring.regret import measure_regret
+from filter.records.vectors import as_rows
 from filter.settings import RankerSettings
 
 RADIUS, BITS = 10.0, 16

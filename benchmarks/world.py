@@ -12,7 +12,7 @@ from filter.feedback.delays import Due
 from filter.history import EventFiles
 from filter.records.labels import Labels
 from filter.records.roles import Roles
-from filter.settings import RoleSettings, load_settings
+from filter.settings import RoleSettings, Settings, load_settings
 
 NEVER = np.iinfo(np.int64).max
 
@@ -27,8 +27,8 @@ class World(NamedTuple):
 
     @classmethod
     def load(cls, corpus, folder, stream):
-        files = EventFiles([folder / corpus.file], Roles(RoleSettings(**corpus.roles)), 1 << 20)
-        events, values, _ = concat([page for page, _ in files.pages()])
+        files = EventFiles([folder / corpus.file], Roles(RoleSettings(**corpus.roles)), Settings())
+        events, values, _ = concat(list(files.pages(lambda page, _: page)))
         times = np.where(np.isnan(events.times), np.arange(len(values)), events.times)
         return cls(stream, events, values > 0, times)
 

@@ -19,3 +19,7 @@ class MissingRecordsError(TransportError):
 
 class OptionError(ConnectorError):
     """A client was given a setting that it doesn't have, or must not be given."""
+
+
+class NoHeaderError(FileError):
+    """A table's first row is data."""

@@ -36,28 +36,29 @@ class Mail:
     broken: bool = False
 
 
-def parse_mail(source: str) -> Mail:
+def parse_mail(source: str | bytes) -> Mail:
     """If a part can't be decoded, the whole source is added as plain text.
 
     Raises ValueError for a mail that is past the limits.
     """
-    mail = Mail()
+    mail, is_raw = Mail(), isinstance(source, bytes)
+    data = source if isinstance(source, bytes) else source.encode()
     try:
-        root = _tree(source.lstrip().encode())
+        root = _tree(data.lstrip())
     except ParseError as error:
         if "depth" in str(error):
             raise ValueError("MIME parts nested more than 256 deep") from None
-        return Mail(texts=[source], broken=True)
+        return Mail(texts=[data.decode(errors="replace")], broken=True)
     mail.headers = _headers(root)
     for number, part in enumerate(walk(root)):
         if number == MAX_PARTS:
             raise ValueError(_TOO_MANY)
         try:
-            _add_part(mail, part)
+            _add_part(mail, part, is_raw)
         except (ParseError, ValueError):  # The second is for a character number without end.
             mail.broken = True
     if mail.broken:
-        mail.texts.append(source)
+        mail.texts.append(data.decode(errors="replace"))
     return mail
 
 
@@ -76,15 +77,15 @@ def _tree(source: bytes) -> PyLazyMimePart:
         return tree.result()
 
 
-def _add_part(mail: Mail, part: PyLazyMimePart) -> None:
+def _add_part(mail: Mail, part: PyLazyMimePart, is_raw: bool) -> None:
     kind = part.content_type.lower()
     mail.part_types.append(kind)
     if part.filename:
         mail.attachments.append(part.filename)
     if kind == "text/html":
-        _add_html(mail, _text(part))
+        _add_html(mail, _text(part, is_raw))
     elif kind.startswith("text/"):
-        mail.texts.append(_text(part))
+        mail.texts.append(_text(part, is_raw))
     elif kind.startswith("multipart/") and not part.children:
         mail.broken = True
 
@@ -96,12 +97,12 @@ def _headers(part: PyLazyMimePart) -> dict[str, list[str]]:
     return headers
 
 
-def _text(part: PyLazyMimePart) -> str:
+def _text(part: PyLazyMimePart, is_raw: bool) -> str:
     content, headers = part.content or b"", _headers(part)
     encoding = "".join(headers.get("content-transfer-encoding", ())).strip().lower()
     declared = _CHARSET.search("".join(headers.get("content-type", ())))
-    # The source was text already. Only what was packed inside it is still in another charset.
-    packed = encoding in ("base64", "quoted-printable") or content.isascii()
+    # If the source was text already, only what was packed inside it is still in another charset.
+    packed = is_raw or encoding in ("base64", "quoted-printable") or content.isascii()
     try:
         codec = codecs.lookup(declared[1] if declared and packed else "utf-8").name
         text = content.decode("utf-8" if codec in _NOT_CHARSETS else codec, "replace")

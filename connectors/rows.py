@@ -118,6 +118,10 @@ def mask(flags: pa.Array) -> NDArray[np.bool_]:
     return np.asarray(flags.to_numpy(zero_copy_only=False))
 
 
+def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return mask(pc.match_substring_regex(texts, pattern))
+
+
 def _parse_object(
     payload: bytes | None, max_bytes: int, unframe: Callable[[bytes], bytes] | None
 ) -> dict[str, Any]:

@@ -12,12 +12,12 @@ from typing import Any
 from connectors.errors import TransportError
 from connectors.transport import Backlog, Partition, Record, Subscription, Transport
 from filter import dead_letters, tuning
-from filter.batches import size
+from filter.batches import concat, size
 from filter.connections import topics
 from filter.dead_letters import DeadLetter
+from filter.desk import Desk
 from filter.engine import Answer
 from filter.errors import UsageError
-from filter.explain import explain
 from filter.feedback.backlogs import Progress
 from filter.intake import read_events, read_labels
 from filter.journal import Entry, EventEntry, Journal, LabelEntry, Rows, settings_record
@@ -25,6 +25,7 @@ from filter.monitoring.metrics import Metrics
 from filter.monitoring.windows import Sampled
 from filter.outbox import Outbox
 from filter.records.roles import Roles
+from filter.scoring import Scored
 from filter.settings import seconds
 from filter.state import State
 
@@ -33,6 +34,7 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
 # An idle client would never say that Kafka has gone, so the worker asks this often.
 _PROBE_SECONDS = 5
+_BY_HTTP = Record("/v1/score", 0, 0, 0, None)
 
 
 class Daemon:
@@ -46,10 +48,12 @@ class Daemon:
         self._roles = {name: Roles(roles, settings.mail) for name, roles in state.roles.items()}
         # Held while the engine is in use, since requests come on other threads.
         self._lock = threading.Lock()
+        self.desk = Desk(state, self._lock, self.ready)
         self._regrets: dict[str, Sampled] = {}
         for name, stream in self._engine.streams.items() if settings.regret.window else ():
             watcher = Sampled(stream.state.model, settings.regret.radius, settings.regret.window)
-            self._regrets[name] = stream.scorer.watcher = watcher
+            self._regrets[name] = watcher
+            stream.scorer.watchers.append(watcher)
         transport.create_topics(topics(settings))
         self._journal = Journal(transport.log(settings.topic("journal")), state)
         self._backlogs: Mapping[Partition, Backlog] = {}
@@ -65,6 +69,7 @@ class Daemon:
                 self.step(subscription)
         finally:
             self.ready.clear()
+        self._work([])
         self._save()
         if self._saving:
             self._saving.result()
@@ -94,14 +99,8 @@ class Daemon:
         # A worker that is behind takes no more input, which then waits in Kafka.
         self._catch_up()
         self._engine.rules.reload()
-        if records:
-            with self.metrics.batch_seconds.time():
-                outbox = Outbox()
-                entries = self._score(records, outbox)  # 1. Nothing has changed yet.
-                self._learn(entries, outbox)  # 2. The journal has it.
-                outbox.publish(self._transport, self.settings, self.metrics)  # 3. Verdicts are out.
-                self.metrics.time_verdicts(records)
-                subscription.commit(records)  # 4. The records won't come again.
+        if self._work(records):
+            subscription.commit(records)  # 4. The records won't come again.
             self._heard_at = time.monotonic()
             self.ready.set()
         elif time.monotonic() - self._heard_at >= _PROBE_SECONDS:
@@ -114,10 +113,6 @@ class Daemon:
             streams, learning = self._engine.status(), self._engine.settings.learning()
         report = self.report()
         return report | {"streams": streams, "details": report["streams"], "learning": learning}
-
-    def explain(self, subject: str, stream: str | None) -> dict[str, Any]:
-        with self._lock:
-            return explain(self._state, subject, stream)
 
     def report(self) -> dict[str, Any]:
         with self._lock:
@@ -155,11 +150,33 @@ class Daemon:
         for key, value in tuning.overruled(self._state).items():
             logger.warning("The group learns with %s = %s. `filter tune` changes that", key, value)
 
-    def _score(self, records: Sequence[Record], outbox: Outbox) -> list[tuple[Entry, bytes]]:
+    def _work(self, records: Sequence[Record]) -> bool:
+        """Deal with the records, and with what lies on the desk. Returns whether there was any."""
+        answered, labellings = self.desk.hand_over()
+        if not (records or answered or labellings):
+            return False
+        with self.metrics.batch_seconds.time():
+            outbox = Outbox(labellings)
+            entries = self._score(records, answered, outbox)  # 1. Nothing has changed yet.
+            self._learn(entries, outbox)  # 2. The journal has it.
+            with self._lock:
+                for name, flights in answered.items():
+                    self._engine.in_flight[name].land(flights)
+            outbox.publish(self._transport, self.settings, self.metrics)  # 3. Verdicts are out.
+        self.metrics.time_verdicts(records)
+        return True
+
+    def _score(
+        self, records: Sequence[Record], in_flight: dict[str, list[Scored]], outbox: Outbox
+    ) -> list[tuple[Entry, bytes]]:
+        """The journal's entries for what is in flight and for the records, which join that."""
+        entries, progress = [], self._progress()
+        for name, flights in in_flight.items():
+            entry = EventEntry(name, concat(flights), time.time(), progress)
+            entries += self._fit(entry, [_BY_HTTP] * size(entry.batch), outbox)
         by_topic = defaultdict(list)
         for record in records:
             by_topic[record.topic].append(record)
-        entries, progress = [], self._progress()
         feedback = by_topic.pop(self._feedback, None)
         for topic, own in by_topic.items():
             name = self._streams[topic]
@@ -167,7 +184,8 @@ class Daemon:
             outbox.letters += letters
             if sources:
                 with self._lock:
-                    scored = self._engine.preview(name, events)
+                    scored = self._engine.in_flight[name].score(events)
+                in_flight.setdefault(name, []).append(scored)
                 sent_at = min(sources[len(sources) // 2].timestamp_ms / 1000, time.time())
                 entries += self._fit(EventEntry(name, scored, sent_at, progress), sources, outbox)
         if feedback:

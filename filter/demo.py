@@ -1,18 +1,29 @@
 """The daemon's own loop on simulated traffic, with no broker."""
 
 import tempfile
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
+import numpy as np
+import pyarrow as pa
 
 from connectors.memory import MemoryTransport
+from filter.batches import Ragged, size
 from filter.daemon import Daemon
-from filter.settings import Settings
+from filter.hashing import hash_rows
+from filter.history import Page
+from filter.journal import EventEntry, read_entry
+from filter.monitoring.scorecard import intended_actions
+from filter.records.labels import BAD, GOOD
+from filter.records.verdicts import Action, verdict_table
+from filter.report.chronicle import Chronicle
+from filter.settings import HttpSettings, RegretSettings, Settings
 from filter.simulator import Simulated, Simulator
-from filter.state import open_state
+from filter.state import State, open_state
 from filter.traffic import LATE_ROUNDS, Traffic
 
 PERIODS = 12
@@ -20,6 +31,7 @@ ATTACK_PERIOD = PERIODS // 2
 # Each round sends this many events of each stream. Labels come some rounds later.
 _ROUNDS_PER_PERIOD, _ROUND = 20, 250
 LABEL_DELAY = LATE_ROUNDS * _ROUND
+_LIVE_ROUND, _LIVE_PAUSE = 5, 0.5
 
 
 class Tally(NamedTuple):
@@ -33,39 +45,64 @@ class Tally(NamedTuple):
     attack_caught: int
 
 
-class Period(NamedTuple):
-    number: int
-    streams: dict[str, Tally]
+class Demo:
+    def __init__(self, state: State, seed: int) -> None:
+        self._transport, self._simulator = MemoryTransport(), Simulator(seed)
+        self._traffic = Traffic(self._transport, state.settings, self._simulator)
+        self._journal, self._read = self._transport.topics[state.settings.topic("journal")], 0
+        streams = state.engine.streams
+        self.chronicles = {name: Chronicle(own, state.settings) for name, own in streams.items()}
+        self.daemon = Daemon(state, self._transport)
+        self._subscription = self.daemon.join()
 
-
-def run_demo(seed: int = 0) -> Iterator[Period]:
-    """Yields each period's figures as it ends."""
-    settings, transport, simulator = Settings(), MemoryTransport(), Simulator(seed)
-    traffic = Traffic(transport, settings, simulator)
-    with tempfile.TemporaryDirectory() as folder, open_state(Path(folder), settings) as state:
-        daemon = Daemon(state, transport)
-        subscription = daemon.join()
-        alerts = transport.topics[settings.topic("alerts")]
+    def periods(self) -> Iterator[dict[str, Tally]]:
+        """Yields each period's figures as it ends."""
         for number in range(PERIODS):
-            simulator.attacking = number >= ATTACK_PERIOD
-            sent, earlier_alerts = [], len(alerts)
+            self._simulator.attacking = number >= ATTACK_PERIOD
+            counts: dict[str, Counter[str]] = defaultdict(Counter)
             for _ in range(_ROUNDS_PER_PERIOD):
-                sent += traffic.send_round(_ROUND)
-                daemon.step(subscription)
-            alerted = {msgspec.json.decode(r.value or b"")["id"] for r in alerts[earlier_alerts:]}
-            yield Period(number, _tallies(sent, alerted))
+                for stream, count in self._round():
+                    counts[stream].update(count)
+            yield {stream: Tally(**count) for stream, count in counts.items()}
+
+    def go_on_slowly(self) -> None:
+        """Until interrupted. From here on, labels are left to the user."""
+        for chronicle in self.chronicles.values():
+            chronicle.close()
+        self._traffic.gives_labels = False
+        while True:
+            self._traffic.send_round(_LIVE_ROUND)
+            until = time.monotonic() + _LIVE_PAUSE
+            while time.monotonic() < until:
+                self.daemon.step(self._subscription)
+
+    def _round(self) -> Iterator[tuple[str, dict[str, int]]]:
+        sent: dict[str, list[Simulated]] = defaultdict(list)
+        for item in self._traffic.send_round(_ROUND):
+            sent[item.stream].append(item)
+        for stream, items in sent.items():
+            ids = pa.array([item.event["id"] for item in items if item.bad], pa.string())
+            self.chronicles[stream].expect(hash_rows(Ragged.from_strings(ids)))
+        self.daemon.step(self._subscription)
+        records, self._read = self._journal[self._read :], len(self._journal)
+        for entry in (read_entry(record.value or b"") for record in records):
+            # Others may be a caller's own, over HTTP.
+            if isinstance(entry, EventEntry) and size(entry.batch) == _ROUND:
+                yield entry.stream, self._judge(entry, sent[entry.stream])
+
+    def _judge(self, entry: EventEntry, items: list[Simulated]) -> dict[str, int]:
+        events, _, _, served, reasons = entry.batch
+        verdicts = verdict_table(entry.stream, events.ids, served, reasons)
+        bad, attack = np.array([(item.bad, item.attack) for item in items]).T
+        page = Page(events, np.where(bad, BAD, GOOD), np.full(len(items), np.nan))
+        self.chronicles[entry.stream].add(page, verdicts)
+        alerted = intended_actions(verdicts) != Action.ALLOW
+        flags = alerted | True, alerted, bad, bad & alerted, attack, attack & alerted
+        return {name: int(own.sum()) for name, own in zip(Tally._fields, flags, strict=True)}
 
 
-def _tallies(sent: list[Simulated], alerted: set[str]) -> dict[str, Tally]:
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for stream, event, bad, attack in sent:
-        alert = event["id"] in alerted
-        counts[stream].update(
-            events=1,
-            alerts=alert,
-            bad=bad,
-            caught=bad and alert,
-            attack=attack,
-            attack_caught=attack and alert,
-        )
-    return {stream: Tally(**count) for stream, count in counts.items()}
+@contextmanager
+def open_demo(seed: int, http: HttpSettings) -> Iterator[Demo]:
+    settings = Settings(http=http, regret=RegretSettings(window=0))  # The report has its own.
+    with tempfile.TemporaryDirectory() as folder, open_state(Path(folder), settings) as state:
+        yield Demo(state, seed)

@@ -18,6 +18,7 @@ from filter.feedback.early import EarlyLabels
 from filter.feedback.index import NOWHERE
 from filter.feedback.ledger import Ledger
 from filter.hashing import hash_name, hash_rows
+from filter.in_flight import InFlight
 from filter.records.events import Events
 from filter.records.labels import ANY_STREAM, Labels
 from filter.records.verdicts import verdict_table
@@ -51,6 +52,7 @@ class Engine:
         for name in settings.streams:
             ledger = Ledger(folder, name, writer, Scored, settings.ledger.max_events)
             self.streams[name] = Stream(name, settings, ledger, self.rules)
+        self.in_flight = {name: InFlight(stream) for name, stream in self.streams.items()}
         self.early = EarlyLabels(settings.ledger.max_early_labels)
         self.backlogs = Backlogs()
 
@@ -66,8 +68,10 @@ class Engine:
         return self._advance(stream, events, None, due)
 
     def preview(self, stream: str, events: Events) -> Scored:
-        """Score events, and change nothing until they come back through `record`."""
-        return self.streams[stream].preview(events)
+        """Score events, and leave no trace of them."""
+        scored = self.in_flight[stream].score(events)
+        self.in_flight[stream].land([scored])
+        return scored
 
     def record(self, stream: str, scored: Scored, sent_at: float = 0) -> Answer:
         """Take in events that were scored before, here or by another worker.
@@ -90,6 +94,7 @@ class Engine:
         for name, fit in fits.items():
             if len(own := np.flatnonzero(fit & (homes == 1))):
                 due = Due.after(0, take(labels, own))
+                self.in_flight[name].lift()
                 self.streams[name].advance(np.zeros(0, np.int64), Events.none(), None, due)
         ambiguous = take(labels, np.flatnonzero(homes > 1))
         cause = "more than one stream has this id, so the label must name its stream"
@@ -113,6 +118,7 @@ class Engine:
         keys: Array = hash_rows(events.ids)
         if size(waiting := self.early.claim(hash_name(name), keys)):
             due = concat([Due.after(0, waiting), due])
+        self.in_flight[name].lift()
         answers, unmatched = self.streams[name].advance(keys, events, served, due)
         table = verdict_table(name, events.ids, *answers)
         return Answer(table, self._hold(unmatched))

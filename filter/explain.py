@@ -1,18 +1,16 @@
 """The full account of one event's score."""
 
 import math
-import time
 from typing import Any, TypeVar
 
 import msgspec
 import pyarrow as pa
 
-from connectors.transport import Record
 from connectors.writers import json_objects
 from filter.batches import Ragged
+from filter.direct import given_events, parse
 from filter.errors import UsageError
 from filter.hashing import hash_rows
-from filter.intake import read_events
 from filter.records.labels import BAD
 from filter.records.roles import Roles
 from filter.records.verdicts import verdict_table
@@ -49,15 +47,8 @@ def _explain_event(state: State, text: str, candidates: list[Stream]) -> dict[st
     stream = _only([own for own in candidates if own.events] or candidates)
     settings = state.engine.settings
     roles = Roles(state.roles[stream.name], settings.mail)
-    try:
-        event = {roles.id_field: "(not sent)"} | msgspec.json.decode(text)
-    except msgspec.DecodeError as error:
-        raise UsageError(f"the event is not JSON: {error}") from error
-    record = Record("", 0, 0, int(time.time() * 1000), msgspec.json.encode(event))
-    events, _, letters = read_events([record], roles, settings)
-    for letter in letters:
-        raise UsageError(letter.cause)
-    return _account(stream, stream.preview(events))
+    events = given_events(parse([text.encode()], settings), roles)
+    return _account(stream, state.engine.preview(stream.name, events))
 
 
 def _only(found: list[Item]) -> Item:

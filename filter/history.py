@@ -1,28 +1,32 @@
-"""Files of past events, with their labels falling due as they would have in real life."""
+"""Files of past events, as pages that the engine can take."""
 
 from collections import Counter
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.readers import Reader, open_reader
-from connectors.rows import Rows
-from filter.batches import Array, concat, size, take
+from connectors.files import Expected, Reader, Reading, open_readers
+from connectors.rows import Problem, Rows
+from filter.batches import Array, Batch, concat, size, take
 from filter.errors import UsageError
-from filter.features.clock import CLOCK, steady
-from filter.feedback.delays import Delay, Due, Pending, Timetable
-from filter.hashing import hash_name
 from filter.records import labels as label_records
-from filter.records.decoding import by_role, decode_events
+from filter.records.decoding import decode_events, roles_in
 from filter.records.events import Events
-from filter.records.labels import ANY_STREAM, UNKNOWN, Labels
-from filter.records.roles import Role, Roles
-from filter.settings import Settings
+from filter.records.roles import Role, Roles, overlaid, usual_stream
+from filter.settings import RoleSettings, Settings
+
+_EXPECTED: dict[Role | None, Expected] = {
+    None: Expected.ANYTHING,
+    Role.TIME: Expected.TIME,
+    **dict.fromkeys([Role.AMOUNT, Role.NUMBER, Role.LOSS], Expected.NUMBER),
+}
+_SORTED_PAGE = 4096
 
 
 class Page(NamedTuple):
@@ -33,6 +37,22 @@ class Page(NamedTuple):
     losses: Array
 
 
+def reading(
+    expected: Callable[[str], Expected], settings: Settings, numbered: bool = False
+) -> Reading:
+    given = msgspec.structs.asdict(settings.input)
+    del given["order"]
+    return Reading(expected, settings.limits.record_bytes, numbered, **given)
+
+
+def _readers(paths: Sequence[Path], roles: Roles, settings: Settings) -> list[Reader]:
+    def expected(name: str) -> Expected:
+        return _EXPECTED.get(roles.of(name), Expected.TEXT)
+
+    numbered = bool(roles.mapped) and all(map(str.isdecimal, roles.mapped))
+    return open_readers(paths, reading(expected, settings, numbered))
+
+
 class EventFiles:
     """Stops at the first row that it can't read, with the file, line and column."""
 
@@ -40,7 +60,7 @@ class EventFiles:
         self,
         paths: Sequence[Path],
         roles: Roles,
-        max_bytes: int,
+        settings: Settings,
         *,
         required: Collection[str] = (),
         id_prefix: str = "row",
@@ -48,7 +68,7 @@ class EventFiles:
     ) -> None:
         self.roles, self._required = roles, required
         self.tally: Counter[tuple[str, Role]] = Counter()
-        self._readers = [open_reader(path, roles.is_text, max_bytes) for path in paths]
+        self._readers, self._order = _readers(paths, roles, settings), settings.input.order
         self._id_prefix, self._next_id = id_prefix, first_id
 
     @property
@@ -58,10 +78,24 @@ class EventFiles:
     def has(self, role: Role) -> bool:
         return any(role == found for _, found in list(self.tally))
 
-    def pages(self) -> Iterator[tuple[Page, Rows]]:
+    def pages(self, keep: Callable[[Page, Rows], Batch]) -> Iterator[Batch]:
+        """What `keep` makes of each page and its rows. To be sorted, all is held in memory."""
+        if self._order != "sort":
+            yield from (keep(page, rows) for page, rows in self._pages())
+        elif pages := [(page.events.times, keep(page, rows)) for page, rows in self._pages()]:
+            times, whole = concat([times for times, _ in pages]), concat([own for _, own in pages])
+            del pages
+            # A row without a time stays behind the row before it.
+            dated = np.maximum.accumulate(np.where(np.isnan(times), 0, np.arange(len(times))))
+            order = np.argsort(np.nan_to_num(times[dated], nan=-np.inf), kind="stable")
+            for start in range(0, size(whole), _SORTED_PAGE):
+                yield take(whole, order[start : start + _SORTED_PAGE])
+
+    def _pages(self) -> Iterator[tuple[Page, Rows]]:
+        timeline = _Timeline()
         for reader in self._readers:
             has_ids = None
-            for done, rows in _numbered(reader):
+            for done, rows in reader.batches():
                 if has_ids is None:
                     has_ids = self._check_columns(reader, rows)
                 ids = None if has_ids else self._generated_ids(rows.count)
@@ -70,7 +104,10 @@ class EventFiles:
                     rows.refuse(aside[Role.ID][0].rows, "has an id, but the first rows have none")
                 values = label_records.label_values(rows, aside[Role.LABEL])
                 losses = label_records.losses(rows, aside[Role.LOSS])
-                _raise_first_problem(reader, done, rows)
+                raise_first_problem(reader, done, rows)
+                checked = self._order == "check" and reader.has_own_order
+                if checked and (row := timeline.first_step_back(events.times)) is not None:
+                    raise reader.error(done + row, _OUT_OF_ORDER)
                 self.tally += tally
                 self._next_id += rows.count
                 yield Page(events, values, losses), rows
@@ -96,89 +133,51 @@ class EventFiles:
         return pc.binary_join_element_wise(self._id_prefix, numbers, "-")
 
 
-class LabelSchedule:
-    """Says which labels fall due among each page's events."""
-
-    def __init__(self, delay: Delay, stream: str, events_before: int = 0) -> None:
-        self._delay, self._stream = delay, hash_name(stream)
-        self._column, self._file = Timetable(), Timetable()
-        self._needs_times = None if delay.in_events else "a duration for --delay"
-        self._events, self._clock = events_before, np.zeros(1, CLOCK)
-
-    def add_file(self, path: Path, settings: Settings) -> None:
-        """Labels that each fall due at their own time."""
-        reader = open_reader(path, label_records.is_text, settings.limits.record_bytes)
-        self._needs_times = "--labels"
-        batches, has_labels = [Labels.none()], False
-        for done, rows in _numbered(reader):
-            labels = label_records.decode_labels(rows, settings.streams)
-            items = labels.items
-            given = items["value"] != UNKNOWN
-            has_labels |= given.any()
-            untimed = np.flatnonzero(given & np.isnan(items["time"]))
-            rows.refuse(untimed, "no time, so there is no telling when the label became known")
-            _raise_first_problem(reader, done, rows)
-            ours = np.isin(items["stream"], (self._stream, ANY_STREAM))
-            items["stream"] = self._stream
-            batches.append(take(labels, np.flatnonzero(given & ours)))
-        labels = concat(batches)
-        if len(batches) > 1 and not has_labels:
-            raise UsageError(f"{path} has no labels. It needs the columns id, label and time")
-        labels = take(labels, np.argsort(labels.items["time"], kind="stable"))
-        labels.items["origin"] = np.arange(size(labels))
-        self._file.add(Pending(labels, labels.items["time"].copy()))
-
-    def check_times(self, files: EventFiles) -> None:
-        if self._needs_times and not files.has(Role.TIME):
-            raise UsageError(f"{self._needs_times} needs a column with the role time")
-
-    def advance(self, page: Page, lateness: Array | None = None) -> Due:
-        """`lateness` gives each event its own share of the delay."""
-        count, times = size(page), page.events.times.copy()
-        numbers = self._events + np.arange(count, dtype=float)
-        self._events += count
-        owners = np.flatnonzero(page.values != UNKNOWN)
-        own = page if len(owners) == count else take(page, owners)
-        if self._needs_times:
-            steady(self._clock, times)
-        clock = numbers if self._delay.in_events else times
-        delays = self._delay.length * (1 if lateness is None else lateness[owners])
-        deadlines = clock[owners] + (np.floor(delays) + 1 if self._delay.in_events else delays)
-        # Dated backwards, so an id's first row outranks its repeats, and any later label both.
-        labels = Labels.of(own.events.ids, own.values, own.losses, -1 - numbers[owners])
-        labels.items["stream"], labels.items["origin"] = self._stream, numbers[owners]
-        pending = Pending(labels, deadlines)
-        nothing = Pending(Labels.none(), np.zeros(0))
-        due = self._column.advance(clock, pending, owners)
-        from_file = self._file.advance(times, nothing, owners[:0])
-        return concat([due, from_file]) if size(from_file) else due
-
-    def drain(self) -> Due:
-        return concat([self._column.drain(), self._file.drain()])
+_OUT_OF_ORDER = Problem(
+    "the rows go back in time here, so the model would learn from the future. Say --order sort, or "
+    "--order keep if they really came in this order"
+)
 
 
-def sample_roles(path: Path, roles: Roles, max_bytes: int) -> set[Role]:
-    """The roles that fields take in a file's first rows."""
-    with closing(_numbered(open_reader(path, roles.is_text, max_bytes))) as batches:
-        _, rows = next(batches, (0, Rows(0)))
-    return {
-        role
-        for whole in rows.columns
-        for role, part in by_role(rows, whole, roles)
-        if len(part.rows)
-    }
+class _Timeline:
+    """Tells rows that are out of time order from a little jitter, and from a few wrong dates."""
+
+    _RUN, _LEAST_STEP, _SHARE = 9, 60.0, 0.01
+
+    def __init__(self) -> None:
+        self._first, self._latest = np.nan, -np.inf
+
+    def first_step_back(self, times: Array) -> int | None:
+        dated = np.flatnonzero(~np.isnan(times))
+        # A file of a few rows is judged in shorter runs.
+        run = self._RUN if len(dated) >= 4 * self._RUN or self._latest > -np.inf else 3
+        runs = dated[: len(dated) // run * run].reshape(-1, run)
+        if not len(runs):
+            return None
+        medians = np.sort(times[runs])[:, run // 2]
+        self._first = medians[0] if np.isnan(self._first) else self._first
+        latest = np.maximum.accumulate(medians).clip(self._latest)
+        self._latest = latest[-1]
+        back = latest - medians > (self._SHARE * (latest - self._first)).clip(self._LEAST_STEP)
+        own = runs[back.argmax()]
+        return int(own[(times[own] <= medians[back.argmax()]).argmax()]) if back.any() else None
 
 
-def _numbered(reader: Reader) -> Generator[tuple[int, Rows]]:
-    """Each batch that has rows, with the count of rows before it."""
-    done = 0
-    for rows in reader.batches():
-        if rows.count:
-            yield done, rows
-            done += rows.count
+def choose_stream(
+    name: str | None, paths: Sequence[Path], mapped: RoleSettings, settings: Settings
+) -> str:
+    """The named stream, or the one that the first file's first rows suit."""
+
+    def found() -> set[Role]:
+        given = (stream.roles for stream in settings.streams.values())
+        roles = Roles(overlaid(overlaid(*given), mapped))
+        with closing(_readers(paths, roles, settings)[0].batches()) as batches:
+            return roles_in(next(batches, (0, Rows(0)))[1], roles)
+
+    return usual_stream(name, settings, found)
 
 
-def _raise_first_problem(reader: Reader, done: int, rows: Rows) -> None:
+def raise_first_problem(reader: Reader, done: int, rows: Rows) -> None:
     if rows.problems:
         first = min(rows.problems)
         raise reader.error(done + first, rows.problems[first])

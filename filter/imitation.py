@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from filter.batches import concat, size, take
 from filter.errors import UsageError
 from filter.feedback.delays import Due
-from filter.history import LabelSchedule, Page
+from filter.history import Page
 from filter.records.labels import BAD, UNKNOWN, Labels
+from filter.schedule import LabelSchedule
 
 Kind = Literal["sample", "reports", "reviews"]
 _USUAL_SHARES = {"sample": 0.1, "reports": 1.0, "reviews": 0.5}

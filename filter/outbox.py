@@ -6,12 +6,14 @@ import pyarrow as pa
 from connectors.transport import Transport
 from connectors.writers import json_objects
 from filter.dead_letters import DeadLetter
+from filter.desk import Labelling
 from filter.monitoring.metrics import Metrics
 from filter.settings import Settings
 
 
 class Outbox:
-    def __init__(self) -> None:
+    def __init__(self, labellings: list[Labelling]) -> None:
+        self._labellings = labellings
         self.verdicts: list[tuple[str, pa.Table]] = []
         self.letters: list[DeadLetter] = []
 
@@ -27,7 +29,11 @@ class Outbox:
             audits = np.flatnonzero(table["audit"].is_valid())
             send(topic("audits"), [records[row] for row in audits])
         send(topic("dead-letters"), map(DeadLetter.key_and_value, self.letters))
+        for labelling in self._labellings:
+            send(topic("feedback"), labelling.records)
         transport.flush()
+        for labelling in self._labellings:
+            labelling.stored.set_result(None)
         for stream, table in self.verdicts:
             for count in table["action"].value_counts().to_pylist():
                 metrics.verdicts.labels(stream, count["values"]).inc(count["counts"])

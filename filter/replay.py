@@ -10,18 +10,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from connectors.writers import open_writer
+from connectors.writers import open_writer, replacing
 from filter.batches import size, take
 from filter.engine import Answer, Engine
 from filter.errors import UsageError
 from filter.feedback.delays import Delay, Due
 from filter.feedback.maturing import Age
-from filter.history import EventFiles, LabelSchedule, Page, sample_roles
+from filter.hashing import hash_rows
+from filter.history import EventFiles, Page, choose_stream
 from filter.imitation import Imitation, Regime
 from filter.monitoring.scorecard import Scorecard
 from filter.records import verdicts
 from filter.records.events import Events
-from filter.records.roles import Role, Roles, overlaid
+from filter.records.labels import BAD
+from filter.records.roles import Roles, overlaid
+from filter.report.chronicle import Chronicle
+from filter.schedule import LabelSchedule
 from filter.settings import RoleSettings, Settings, listed
 from filter.state import open_state
 from filter.stream import Stream
@@ -39,6 +43,7 @@ class Job:
     stream: str | None = None
     labels: Path | None = None
     out: Path | None = None
+    report: Path | None = None
     state: Path | None = None
     regret: bool = False
     regime: Regime | None = None
@@ -52,7 +57,7 @@ def replay(
     began = time.perf_counter()
     if job.regime and job.labels:
         raise UsageError("--imitate works on a label column, so it can't be used with --labels")
-    name = choose_stream(job.stream, job.files[0], job.roles, settings)
+    name = choose_stream(job.stream, job.files, job.roles, settings)
     with ExitStack() as stack:
         state = stack.enter_context(open_state(job.state, settings)) if job.state else None
         engine = state.engine if state else stack.enter_context(closing(Engine(settings)))
@@ -62,7 +67,7 @@ def replay(
         files = EventFiles(
             job.files,
             Roles(roles, settings.mail),
-            settings.limits.record_bytes,
+            settings,
             required=[*Roles(job.roles).mapped, *listed(roles.id), *listed(roles.time)],
             first_id=stream.events + 1,
         )
@@ -70,15 +75,22 @@ def replay(
         # Imitated reports come at any time within the delay, and the model must find that out.
         stream.least_age, card = Age() if job.regime else job.delay.age(), Scorecard()
         before, regret = _Mark(stream), _watch_regret(stream, settings) if job.regret else None
+        schedule = LabelSchedule(job.delay, name, stream.events)
+        if job.labels:
+            schedule.add_file(job.labels, settings)
         with ExitStack() as output:
             write = output.enter_context(open_writer(job.out, verdicts.SCHEMA)) if job.out else None
+            page = output.enter_context(replacing(job.report)) if job.report else None
+            chronicle = Chronicle(stream, settings) if page else None
             events = unmatched = 0
-            for answer in _answers(job, engine, stream, files, card):
+            for answer in _answers(job, engine, stream, files, schedule, card, chronicle):
                 if write:
                     write(answer.verdicts)
                 events += answer.verdicts.num_rows
                 unmatched += sum(size(refusal.labels) for refusal in answer.refused)
                 progress(events, files.share_read)
+            if page and chronicle:
+                page.write(_report(job, schedule, chronicle))
         if state and (stream.events, stream.labels) != (before.events, before.labels):
             state.roles[name] = roles
             state.position.branch()
@@ -92,42 +104,43 @@ def replay(
     return summary | {"regret": regret()} if regret else summary
 
 
+def _report(job: Job, schedule: LabelSchedule, chronicle: Chronicle) -> bytes:
+    from filter.report.page import render  # Matplotlib is slow to import.
+
+    note = "The labels name only bad events, so all others count as good." * schedule.only_reports
+    return render(", ".join(path.name for path in job.files), note, [chronicle])
+
+
 def _watch_regret(stream: Stream, settings: Settings) -> Callable[[], object]:
     """Returns the function that solves what was seen."""
     from filter.monitoring.windows import WholeRun  # SciPy is slow to import.
 
-    stream.scorer.watcher = whole = WholeRun(stream.state.model, settings.regret.radius)
+    stream.scorer.watchers.append(whole := WholeRun(stream.state.model, settings.regret.radius))
     return whole.finish
 
 
-def choose_stream(name: str | None, file: Path, mapped: RoleSettings, settings: Settings) -> str:
-    """The named stream, or the only one. Of the usual two, `messages` for text with no amount."""
-    if name is not None:
-        settings.check_stream(name)
-        return name
-    if len(settings.streams) == 1:
-        return next(iter(settings.streams))
-    if settings.streams.keys() != {"messages", "transactions"}:
-        raise UsageError(f"say which stream with --stream: {', '.join(settings.streams)}")
-    roles = settings.streams["messages"].roles
-    roles = overlaid(overlaid(roles, settings.streams["transactions"].roles), mapped)
-    found = sample_roles(file, Roles(roles), settings.limits.record_bytes)
-    is_text = found & {Role.TEXT, Role.MAIL} and Role.AMOUNT not in found
-    return "messages" if is_text else "transactions"
-
-
 def _answers(
-    job: Job, engine: Engine, stream: Stream, files: EventFiles, card: Scorecard
+    job: Job,
+    engine: Engine,
+    stream: Stream,
+    files: EventFiles,
+    schedule: LabelSchedule,
+    card: Scorecard,
+    chronicle: Chronicle | None,
 ) -> Iterator[Answer]:
-    schedule = LabelSchedule(job.delay, stream.name, stream.events)
-    if job.labels:
-        schedule.add_file(job.labels, engine.settings)
     imitation = job.regime and Imitation(job.regime, schedule)
     for whole in _ahead(_pages(files, job.batch)):
         schedule.check_times(files)
         for page in imitation.parts(whole) if imitation else [whole]:
+            if chronicle:
+                truth = schedule.with_truth(page)
+                chronicle.expect(hash_rows(page.events.ids)[truth.values == BAD])
             answer = engine.process(stream.name, page.events, (imitation or schedule).advance(page))
             card.add(*page, answer.verdicts)
+            if imitation:
+                card.judge(page.values, answer.verdicts)
+            if chronicle:
+                chronicle.add(truth, answer.verdicts)
             yield answer
             if imitation and size(reviewed := imitation.review(page, answer.verdicts)):
                 yield engine.process(stream.name, Events.none(), Due.after(0, reviewed))
@@ -148,7 +161,7 @@ _LAST_LABELS = 4096
 
 
 def _pages(files: EventFiles, batch: int | None) -> Iterator[Page]:
-    for page, _ in files.pages():
+    for page in files.pages(lambda page, _: page):
         step = batch or size(page)
         for start in range(0, size(page), step):
             yield take(page, slice(start, start + step))

@@ -46,9 +46,12 @@ class Run(NamedTuple):
 class Scorer:
     def __init__(self, stream: str, settings: Settings, rules: Rules) -> None:
         self.novelty = Novelty(settings.model.bits)
-        # Is shown the model after each run, with that run's steps, vectors and predictions.
-        self.watcher: Callable[[Model, Array, Vectors, Array], None] | None = None
+        # Each is shown the model after each run, with that run's steps, vectors and predictions.
+        self.watchers: list[Callable[[Model, Array, Vectors, Array], None]] = []
         self.gives_reasons = True
+        # The keys of events that a report knows to be bad, and why any of those were allowed.
+        self.suspects = np.zeros(0, np.int64)
+        self.excuses: dict[int, list[tuple[str, float]]] = {}
         self._stream, self._decisions, self._rules = stream, settings.decisions, rules
         self._vectorise = Vectoriser(settings.model.bits)
 
@@ -67,17 +70,21 @@ class Scorer:
         cases = Cases(run.keys, run.new, context.moments, predictions[:count])
         verdicts = decide(deciding, self._decisions, cases, events.times, ruled)
         said = {row: [(f"rule: {name}", np.nan)] for row, name in rule_names.items()}
-        alerts = np.flatnonzero((verdicts["intended"] != Action.ALLOW) | (verdicts["audit"] > 0))
-        if self.gives_reasons and len(alerts):
-            found = self._causes(
-                take(events, alerts),
-                take(context.facts, alerts),
-                take(record.contributions, view_rows(alerts)),
-                _REASONS,
-                False,
-            )
-            for row, causes in zip(alerts.tolist(), found, strict=True):
-                said[row] = said.get(row, []) + causes or [("nothing stands out", 0.0)]
+
+        def explained(rows: Array, signed: bool) -> Iterator[tuple[int, list[tuple[str, float]]]]:
+            if self.gives_reasons and len(rows):
+                own = take(events, rows), take(context.facts, rows)
+                found = self._causes(
+                    *own, take(record.contributions, view_rows(rows)), _REASONS, signed
+                )
+                yield from zip(rows.tolist(), found, strict=True)
+
+        allowed = verdicts["intended"] == Action.ALLOW
+        for row, causes in explained(np.flatnonzero(~allowed | (verdicts["audit"] > 0)), False):
+            said[row] = said.get(row, []) + causes or [("nothing stands out", 0.0)]
+        if len(self.suspects):
+            missed = explained(np.flatnonzero(allowed & np.isin(run.keys, self.suspects)), True)
+            self.excuses |= {int(run.keys[row]): causes for row, causes in missed}
         return Scored(events, context, cases.predictions, verdicts, Reasons.of(count, said))
 
     def follow(
@@ -119,8 +126,8 @@ class Scorer:
     def _run_model(self, model: Model, steps: Array, vectors: Vectors, record: Record) -> None:
         run_model(model, steps, vectors, record)
         self.novelty.watch(steps, vectors)
-        if self.watcher:
-            self.watcher(model, steps, vectors, record.predictions)
+        for watcher in self.watchers:
+            watcher(model, steps, vectors, record.predictions)
 
 
 def _run_profiles(profiles: Profiles, run: Run, events: Events) -> tuple[Content, Context]:

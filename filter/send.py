@@ -2,29 +2,36 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
 
 from connectors.rows import Rows
 from connectors.transport import Transport
-from filter.batches import size
+from filter.batches import Ragged, size
 from filter.connections import topics
 from filter.feedback.delays import Delay, Due
-from filter.history import EventFiles, LabelSchedule
+from filter.history import EventFiles, Page
 from filter.records.labels import BAD
-from filter.records.roles import Role, Roles
-from filter.settings import Settings
+from filter.records.roles import SINGLE, Role, Roles, overlaid
+from filter.schedule import LabelSchedule
+from filter.settings import RoleSettings, Settings
 
 _Message = tuple[bytes, bytes]
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-def send_file(
-    path: Path,
+class _Outgoing(NamedTuple):
+    page: Page
+    values: Ragged  # each event as JSON
+
+
+def send_files(
+    paths: Sequence[Path],
+    mapped: RoleSettings,
     stream: str,
     delay: Delay,
     settings: Settings,
@@ -32,19 +39,27 @@ def send_file(
     progress: Callable[[int, float], None],
 ) -> tuple[int, int]:
     """Returns how many events and labels were sent."""
-    roles = Roles(settings.streams[stream].roles)
-    # Generated ids follow the file's content, so sending it twice teaches nothing twice.
-    with path.open("rb") as file:
-        prefix = hashlib.file_digest(file, "sha256").hexdigest()[:12]
-    files = EventFiles([path], roles, settings.limits.record_bytes, id_prefix=prefix)
+    theirs = settings.streams[stream].roles
+    roles = Roles(overlaid(theirs, mapped))
+    names, id_field = _names(roles, Roles(theirs)), Roles(theirs).id_field
+    files = EventFiles(
+        paths, roles, settings, required=Roles(mapped).mapped, id_prefix=_digest(paths)
+    )
+
+    def outgoing(page: Page, rows: Rows) -> _Outgoing:
+        events = [{id_field: id} for id in page.events.ids.to_strings().to_pylist()]
+        values = _events(rows, roles, names, events)
+        return _Outgoing(page, Ragged.from_strings(pa.array(values, pa.binary())))
+
     schedule = LabelSchedule(delay, stream)
     events_topic, feedback = settings.stream_topic(stream), settings.topic("feedback")
     transport.create_topics([t for t in topics(settings) if t.name in (events_topic, feedback)])
 
     sent = labelled = 0
-    for page, rows in files.pages():
+    for page, values in files.pages(outgoing):
         schedule.check_times(files)
-        events = _events(rows, roles, page.events.ids.to_strings().to_pylist())
+        keys_and_values = (own.to_strings().cast(pa.binary()) for own in (page.events.ids, values))
+        events = list(zip(*(column.to_pylist() for column in keys_and_values), strict=True))
         due = schedule.advance(page)
         done = 0
         for position, label in zip(due.positions.tolist(), _labels(due, stream), strict=True):
@@ -61,14 +76,41 @@ def send_file(
     return sent, labelled + len(last)
 
 
-def _events(rows: Rows, roles: Roles, ids: list[str]) -> list[_Message]:
+def _digest(paths: Sequence[Path]) -> str:
+    """Generated ids follow the files' content, so sending them twice teaches nothing twice."""
+    digest = hashlib.sha256()
+    for path in filter(Path.is_file, paths):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:12]
+
+
+def _names(ours: Roles, theirs: Roles) -> dict[str, str]:
+    """For each column that a worker wouldn't give our role, a field that it would."""
+    names = {}
+    for column, role in ours.mapped.items():
+        if theirs.of(column) != role:
+            fields = (
+                field for field, own in theirs.mapped.items() if own == role and role in SINGLE
+            )
+            names[column.lower()] = next(
+                fields, str(role) if role in SINGLE else f"{role}.{column}"
+            )
+    return names
+
+
+def _events(
+    rows: Rows, roles: Roles, names: dict[str, str], events: list[dict[str, Any]]
+) -> list[bytes]:
     """Each row as JSON with dotted names, without what would give its label away."""
-    events: list[dict[str, Any]] = [{roles.id_field: id} for id in ids]
     for name, owners, values in rows.columns:
         if roles.of(name) in (Role.ID, Role.LABEL, Role.LOSS, Role.IGNORE):
             continue
-        plain = values.cast("string") if pa.types.is_temporal(values.type) else values
-        for row, value in zip(owners.tolist(), plain.to_pylist(), strict=True):
+        name = names.get(name.lower(), name)
+        plain = (values.cast("string") if pa.types.is_temporal(values.type) else values).to_pylist()
+        if values.type in (pa.binary(), pa.large_binary()):
+            plain = [value.decode(errors="replace") for value in plain]
+        for row, value in zip(owners.tolist(), plain, strict=True):
             event = events[row]
             if name not in event:
                 event[name] = value
@@ -76,7 +118,7 @@ def _events(rows: Rows, roles: Roles, ids: list[str]) -> list[_Message]:
                 event[name].append(value)
             else:
                 event[name] = [event[name], value]
-    return [(id.encode(), _encode(event)) for id, event in zip(ids, events, strict=True)]
+    return list(map(_encode, events))
 
 
 def _labels(due: Due, stream: str) -> list[_Message]:

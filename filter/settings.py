@@ -78,6 +78,29 @@ class StateSettings(Section, frozen=True):
 
 class HttpSettings(Section, frozen=True):
     listen: Address = "127.0.0.1:9464"
+    token: str | None = None
+    token_file: str | None = None
+    body_bytes: Positive = 4 << 20
+    queue: Positive = 20_000  # events that were answered, and wait for the journal
+
+    def secret(self) -> str | None:
+        return read_secret(self.token, self.token_file) or None
+
+
+class InputSettings(Section, frozen=True):
+    """What settles a file that can be read in more than one way."""
+
+    encoding: str = "utf-8"
+    dates: Literal["day-first", "month-first", "epoch", "spreadsheet"] | None = None
+    decimal: Literal[".", ","] | None = None
+    order: Literal["check", "sort", "keep"] = "check"
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            b" ".decode(self.encoding, "ignore")
+        except LookupError:
+            raise ValueError(f"no encoding is named {self.encoding}") from None
 
 
 class LimitSettings(Section, frozen=True):
@@ -164,6 +187,8 @@ class DecisionSettings(Section, frozen=True):
     shadow: bool = False
     rules: str | None = None
     audit: Probability = 0.001
+    queue: Positive = 1_000_000
+    case_by: Fields = "card,account,customer,user,sender,author,from,device"
     audit_seed: Annotated[int, Meta(ge=0, le=1 << 62)] = 0
 
     def __post_init__(self) -> None:
@@ -196,6 +221,7 @@ class Settings(Section, frozen=True):
     registry: RegistrySettings = RegistrySettings()
     state: StateSettings = StateSettings()
     http: HttpSettings = HttpSettings()
+    input: InputSettings = InputSettings()
     limits: LimitSettings = LimitSettings()
     labels: LabelSettings = LabelSettings()
     mail: MailSettings = MailSettings()
@@ -277,12 +303,14 @@ def first_conflict(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | 
 
 
 def load_settings(
-    file: Path | None = None,
-    overrides: Iterable[tuple[str, str]] = (),
+    source: Path | dict[str, Any] | None = None,
+    overrides: Iterable[tuple[str, Any]] = (),
     environment: Mapping[str, str] = os.environ,
 ) -> Settings:
-    """Read `file` (else filter.toml, if there is one), then lay dotted keys over it."""
-    tree = _read(file or DEFAULT_FILE) if file or DEFAULT_FILE.exists() else {}
+    """Lay dotted keys over a file or its tables; by default, over filter.toml if there is one."""
+    if source is None:
+        source = DEFAULT_FILE if DEFAULT_FILE.exists() else {}
+    tree = _read(source) if isinstance(source, Path) else source
     # Only the file can do away with the default streams.
     tree.setdefault("streams", {name: {} for name in Settings().streams})
     from_environment = [
@@ -325,7 +353,7 @@ def _read(file: Path) -> dict[str, Any]:
         raise UsageError(f"{file}: {getattr(error, 'strerror', error)}") from error
 
 
-def _assign(tree: dict[str, Any], key: str, value: str) -> None:
+def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
     *sections, last = key.split(".")
     for section in sections:
         tree = tree.setdefault(section, {})

@@ -3,6 +3,7 @@
 import copy
 import errno
 import fcntl
+import re
 import shutil
 import time
 import uuid
@@ -27,6 +28,7 @@ from filter.settings import RoleSettings, Settings, first_conflict
 from filter.stream import Learned
 
 _LEDGER = "ledger"
+_OWN = re.compile(r"ledger|lock|settings\.json|\.?snapshot-.*")
 
 
 class Position(msgspec.Struct):
@@ -86,6 +88,8 @@ class State:
     def start_saving(self) -> Future[None]:
         """Take a copy now, and write it while the engine goes on."""
         engine = self.engine
+        for events in engine.in_flight.values():
+            events.lift()
         writes = [write for stream in engine.streams.values() for write in stream.ledger.flush()]
         streams = {
             name: _StreamSnapshot(stream.state, stream.ledger.extent())
@@ -152,6 +156,26 @@ def open_state(folder: Path, settings: Settings, seed: Path | None = None) -> It
                 f"the disk is full: {error.strerror}. The last snapshot in {folder} is whole. "
                 "Make room and start again, and lower ledger.max_events if it is the ledger's doing"
             ) from error
+
+
+def publish_state(source: Path, target: Path, extras: dict[str, bytes]) -> None:
+    """Have `target` hold only a copy of the source's last saved state, and these files."""
+    target = target.resolve()
+    for path in target.glob("*"):
+        if not (path.name in extras or _OWN.fullmatch(path.name)):
+            raise UsageError(f"{target} holds {path.name}, which is no part of a saved state")
+    with _locked(target):
+        old, draft = (target.with_name(f".{target.name}.{uuid.uuid4().hex}") for _ in range(2))
+        try:
+            with _locked(draft):
+                _copy(source, draft)
+            for name, content in extras.items():
+                (draft / name).write_bytes(content)
+            target.rename(old)
+            draft.rename(target)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(old)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """One stream of events, with its own profiles, model and ledger."""
 
-import copy
 from typing import Any, NamedTuple
 
 import msgspec
@@ -8,9 +7,10 @@ import numpy as np
 
 from filter.batches import Array, concat, size, take
 from filter.decisions.actions import Deciding
+from filter.decisions.queue import AlertQueue
 from filter.decisions.rules import Rules
 from filter.features.clock import stream_time
-from filter.features.profiles import Profiles, restoring
+from filter.features.profiles import Profiles
 from filter.feedback.delays import Due
 from filter.feedback.index import NOWHERE
 from filter.feedback.ledger import Ledger, Receipts, Ruling
@@ -22,7 +22,7 @@ from filter.learning.change import current_haste
 from filter.learning.model import Model
 from filter.monitoring.monitors import Monitors
 from filter.records.events import Events
-from filter.records.labels import Labels
+from filter.records.labels import ESTABLISHED, Labels
 from filter.records.steps import TAUGHT, lesson_steps, merged, scoring_steps
 from filter.records.verdicts import Reasons
 from filter.scoring import Run, Scored, Scorer
@@ -38,6 +38,7 @@ class Learned(NamedTuple):
     maturing: Maturing
     reporters: Reporters
     monitors: Monitors
+    queue: AlertQueue
     names: dict[int, str]  # of the fields that the profiles and monitors may speak of
 
 
@@ -58,11 +59,13 @@ class Stream:
             Maturing(),
             Reporters(),
             Monitors(),
+            AlertQueue(),
             {},
         )
         self.scorer = Scorer(name, settings, rules)
         # A replay knows how late its labels are. No younger event matures or expires.
         self.least_age = Age()
+        self._decisions = settings.decisions
         self._labels, self._retention = settings.labels, settings.retention(name)
 
     @property
@@ -79,13 +82,6 @@ class Stream:
         self.ledger.index.set_horizon(settings.ledger.max_events)
         self._labels, self._retention = settings.labels, settings.retention(self.name)
 
-    def _unseen(self, keys: Array) -> Array:
-        """Which of these ids would be new, taken in order."""
-        unseen = np.zeros(len(keys), bool)
-        unseen[np.unique(keys, return_index=True)[1]] = True
-        unseen &= self.ledger.index.find(keys) == NOWHERE
-        return unseen
-
     def report(self) -> dict[str, Any]:
         """How the stream is doing, for the status and the metrics."""
         model, monitors = self.state.model, self.state.monitors
@@ -93,6 +89,7 @@ class Stream:
             "events": self.events,
             "labels": self.labels,
             "warming_up": not model.is_warm(),
+            "open_alerts": self.state.queue.count_open(self.ledger.index.oldest),
             "ledger": self._ledger_figures(),
             "feedback": self.state.maturing.figures(self.events, self._labels)
             | {"assumed": int(model.assumed[0]), "refused_reports": self.state.reporters.refused},
@@ -131,15 +128,6 @@ class Stream:
         labels = self.ledger.labels_of(rulings[rulings != NOWHERE])
         return self.ledger.bodies.take(rows), labels[0] if len(labels) else None
 
-    def preview(self, events: Events) -> Scored:
-        """Score events, each seeing those before it, and change nothing that is learned."""
-        profiles, model, deciding, *_ = self.state
-        keys, events = hash_rows(events.ids), self._with_all_names(events)
-        new = self._unseen(keys)
-        run = Run(scoring_steps(new), keys, new, [], np.zeros(len(keys), TAUGHT))
-        with restoring(profiles, events.content):
-            return self.scorer.score(profiles, model, copy.deepcopy(deciding), run, events)
-
     def advance(
         self, keys: Array, events: Events, served: Scored | None, due: Due
     ) -> tuple[Answers, Labels]:
@@ -172,7 +160,7 @@ class Stream:
         self, keys: Array, events: Events, served: Scored | None, due: Due
     ) -> tuple[Answers, Labels]:
         """The same, between two ticks."""
-        first, events = self.events, self._with_all_names(events)
+        first, events = self.events, self.with_all_names(events)
         rows, new = self.ledger.index.admit(keys)
         fresh = np.flatnonzero(new)
         ruling, positions, unmatched = self._join(due, first, fresh)
@@ -197,14 +185,22 @@ class Stream:
         scored = self.scorer.follow(*parts, served) if served else self.scorer.score(*parts, events)
         self._watch(first, run.steps, events.names, [scored, *past])
         self._keep_names(events.names)
-        receipts = Receipts(
-            keys, _content_hashes(events), scored.context.moments, scored.verdicts, scored.reasons
-        )
-        kept = slice(None) if new.all() else fresh
+        receipts, kept = receipts_of(keys, scored), slice(None) if new.all() else fresh
         self.ledger.add(take(scored, kept), take(receipts, kept), ruling, take(taught, examples))
-        return self._first_answers(receipts, rows, new), unmatched
+        self.state.queue.add(
+            first,
+            take(scored.events, kept),
+            take(scored.verdicts, kept),
+            self._decisions,
+            self.ledger.index.oldest,
+        )
+        self.state.queue.close(ruling.rows[ruling.labels["rank"] == ESTABLISHED])
+        if new.all():
+            return Answers(scored.verdicts, scored.reasons), unmatched
+        stored = self.ledger.receipts.take(np.unique(rows[~new]))
+        return first_answers(receipts, new, stored), unmatched
 
-    def _with_all_names(self, events: Events) -> Events:
+    def with_all_names(self, events: Events) -> Events:
         """A field that every event of a batch lacks can still be among their reasons."""
         return events._replace(names=self.state.names | events.names)
 
@@ -248,17 +244,18 @@ class Stream:
         events, predictions = examples[0].events._replace(names=names), examples[0].predictions
         self.state.monitors.watch(first, steps, events, predictions, verdicts, amounts)
 
-    def _first_answers(self, receipts: Receipts, rows: Array, new: Array) -> Answers:
-        """A repeat gets the verdict that it got before. Other content under its id doesn't."""
-        if len(known := np.flatnonzero(~new)):
-            distinct, places = np.unique(rows[known], return_inverse=True)
-            stored = self.ledger.receipts.take(distinct)
-            same = stored.contents[places] == receipts.contents[known]
-            chosen = np.arange(len(rows))
-            chosen[known[same]] = len(rows) + places[same]
-            receipts = take(concat([receipts, stored]), chosen)
-        return Answers(receipts.verdicts, receipts.reasons)
+
+def receipts_of(keys: Array, scored: Scored) -> Receipts:
+    contents = hash_rows(scored.events.cells) ^ hash_rows(scored.events.text) >> 1
+    return Receipts(keys, contents, scored.context.moments, scored.verdicts, scored.reasons)
 
 
-def _content_hashes(events: Events) -> Array:
-    return np.asarray(hash_rows(events.cells) ^ hash_rows(events.text) >> 1)
+def first_answers(receipts: Receipts, new: Array, earlier: Receipts) -> Answers:
+    """A repeat gets the verdict that it got before. Other content under its id doesn't."""
+    known, (keys, firsts) = np.flatnonzero(~new), np.unique(earlier.keys, return_index=True)
+    places = firsts[np.searchsorted(keys, receipts.keys[known])]
+    same = earlier.contents[places] == receipts.contents[known]
+    chosen = np.arange(len(new))
+    chosen[known[same]] = len(new) + places[same]
+    receipts = take(concat([receipts, earlier]), chosen)
+    return Answers(receipts.verdicts, receipts.reasons)

@@ -1,18 +1,23 @@
-"""Simulated events sent to their topics, with each label some rounds later."""
+"""Simulated events sent to their topics with each label some rounds later, or put in a file."""
 
+import datetime
 import itertools
 import time
 import uuid
 from collections import deque
+from pathlib import Path
 
 import msgspec
+import pyarrow as pa
 
 from connectors.transport import Transport
+from connectors.writers import open_writer
 from filter.connections import topics
 from filter.settings import Settings
 from filter.simulator import Simulated, Simulator
 
 LATE_ROUNDS = 4
+_PART = 50_000
 _ROUNDS_A_SECOND, _ROUNDS_TO_ATTACK = 2, 600
 
 
@@ -21,6 +26,7 @@ class Traffic:
         for stream in ("messages", "transactions"):
             settings.check_stream(stream)
         self._transport, self._settings, self._simulator = transport, settings, simulator
+        self.gives_labels = True
         self._unlabelled: deque[list[Simulated]] = deque()
 
     def send_round(self, count: int) -> list[Simulated]:
@@ -29,7 +35,7 @@ class Traffic:
         fresh = [make() for _ in range(count) for make in makers]
         for item in fresh:
             self._send(self._settings.stream_topic(item.stream), item.event)
-        self._unlabelled.append(fresh)
+        self._unlabelled.append(fresh if self.gives_labels else [])
         for item in self._unlabelled.popleft() if len(self._unlabelled) > LATE_ROUNDS else ():
             self._send(
                 self._settings.topic("feedback"), {"id": item.event["id"], "label": item.bad}
@@ -50,3 +56,24 @@ def send_forever(transport: Transport, settings: Settings, rate: int, seed: int)
         simulator.attacking = number > _ROUNDS_TO_ATTACK
         traffic.send_round(max(rate // (2 * _ROUNDS_A_SECOND), 1))
         time.sleep(max(began + number / _ROUNDS_A_SECOND - time.monotonic(), 0))
+
+
+def write_sample(path: Path, stream: str, count: int, seed: int) -> None:
+    """Events with a label column. A new attack begins halfway."""
+    simulator = Simulator(seed)
+    make, words = (
+        (simulator.message, ("ham", "spam"))
+        if stream == "messages"
+        else (simulator.payment, ("legit", "fraud"))
+    )
+
+    def row(number: int) -> dict[str, object]:
+        simulator.attacking, item = number >= count // 2, make()
+        when = datetime.datetime.fromtimestamp(item.event["time"], datetime.UTC)
+        return item.event | {"time": when, "label": words[item.bad]}
+
+    parts = (range(count)[start : start + _PART] for start in range(0, count, _PART))
+    tables = (pa.Table.from_pylist(list(map(row, part))) for part in parts)
+    with open_writer(path, (first := next(tables)).schema) as write:
+        for table in itertools.chain([first], tables):
+            write(table)

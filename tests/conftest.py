@@ -2,6 +2,7 @@ import os
 
 # Before Numba is imported: under test, an index out of bounds raises instead of corrupting memory.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
+os.environ["SCIPY_ARRAY_API"] = "1"  # or scikit-learn skips one of its checks
 
 from contextlib import closing
 

@@ -158,7 +158,6 @@ def test_an_event_is_read_the_same_alone_and_in_any_batch(fields):
         ("a.csv", "text,label\n".encode("utf-16"), "not UTF-8"),
         ("a.csv", b"id,text\n1,hi\n,hi\n", "a.csv, line 3: no id"),
         ("a.csv", b"text,text\na,b\n", "2 columns are named text"),
-        ("a.csv", b"March,,\nid,text,label\n1,hi,ham\n", "line 2 is the header"),
         ("a.csv", b'text,label\n"hi,ham\nyo,ham\n', "a.csv, line 2: a quote opens"),
         ("a.csv", b'label,text\nham,"hi\nham,yo\n', "a.csv, line 2: a quote opens"),
         ("a.csv", b"", "a.csv: the file is empty"),
@@ -171,7 +170,6 @@ def test_an_event_is_read_the_same_alone_and_in_any_batch(fields):
         ("a.jsonl", b'{"a": "' + b"x" * 5_000_000, "a.jsonl, line 1: "),
         ("a.jsonl.gz", b"not gzip", "a.jsonl.gz: "),
         ("a.parquet", b"not Parquet", "a.parquet: "),
-        ("a.doc", b"", "a.doc: the name must end in .csv"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -133,6 +133,7 @@ def test_the_demo_learns_the_new_attacks():
     lines = [line.replace("%", "").split() for line in cli("demo").stdout.splitlines()]
     rows = [cells for cells in lines if len(cells) == 7 and cells[1].isdigit()]
     assert len(rows) == 12
+    assert Path("filter-demo.html").read_text().count("<svg") == 11
     for column in (3, 6):
         assert rows[5][column] == "-"
         assert int(rows[6][column]) < int(rows[-1][column]) > 70

@@ -7,10 +7,9 @@ import pytest
 from numba import njit
 from scipy import optimize, sparse
 
-from filter.learning.descent import Learners, Tuning, learner_at, served_margin
+from filter.learning.descent import Learners, Tuning, learner_at, progressive_margins, served_margin
 from filter.learning.losses import Loss, loss_of, slope
-from filter.monitoring.hindsight import as_rows
-from filter.monitoring.regret import progressive_margins
+from filter.records.vectors import as_rows
 from filter.settings import ModelSettings
 
 LOSSES = {

@@ -13,10 +13,10 @@ from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 from connectors.memory import MemoryTransport
 from filter.feedback.delays import Delay
-from filter.monitoring.hindsight import as_rows
 from filter.monitoring.quality import Quality, tally
 from filter.monitoring.regret import measure_regret
 from filter.records.steps import STEP, Act
+from filter.records.vectors import as_rows
 from filter.records.verdicts import VERDICT
 from filter.replay import Job, replay
 from tests.support import (

@@ -10,8 +10,8 @@ from scipy import sparse, stats
 from filter.learning.buffers import BUFFER, Policy, offer
 from filter.learning.descent import Tuning
 from filter.learning.pairwise import POINT, Pairwise
-from filter.monitoring.hindsight import as_rows
 from filter.monitoring.pair_regret import Points, measure_pair_regret
+from filter.records.vectors import as_rows
 from filter.settings import RankerSettings
 from tests.support import replayed, small, traffic
 from tests.test_descent import LOSSES, SLOPES, random_examples

@@ -5,8 +5,10 @@ from typing import Any
 import click
 
 from connectors.errors import ConnectorError, FileError, OptionError
+from filter.cli.alerts import alerts
 from filter.cli.client import label, send, simulate
 from filter.cli.demo import demo
+from filter.cli.init import init
 from filter.cli.inspect import explain, status
 from filter.cli.operate import doctor, export, tune
 from filter.cli.replay import replay
@@ -33,7 +35,21 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, replay, run, send, label, explain, status, doctor, export, tune, simulate],
+    commands=[
+        demo,
+        init,
+        replay,
+        alerts,
+        run,
+        send,
+        label,
+        explain,
+        status,
+        doctor,
+        export,
+        tune,
+        simulate,
+    ],
 )
 @click.version_option(package_name="online-filter", prog_name="filter")
 def main() -> None:

@@ -6,29 +6,38 @@ from pathlib import Path
 
 import click
 
-from filter.cli.options import EXISTING_FILE, delay_option, stream_option, with_settings
+from filter.cli.options import (
+    READING,
+    delay_option,
+    files_argument,
+    map_option,
+    stream_option,
+    with_settings,
+)
 from filter.cli.terminal import announce_compiling, printable, progress_bar
-from filter.errors import UsageError
 from filter.settings import RoleSettings, Settings
 
 
 @click.command()
-@click.argument("file", type=EXISTING_FILE)
+@files_argument
+@map_option
 @stream_option
 @delay_option
-@with_settings("brokers")
-def send(settings: Settings, file: Path, stream: str | None, delay: str) -> None:
+@with_settings("brokers", *READING)
+def send(
+    settings: Settings, files: tuple[Path, ...], roles: RoleSettings, stream: str | None, delay: str
+) -> None:
     """Put a file's events into Kafka, and its labels after them."""
     from filter.connections import connect
     from filter.feedback.delays import Delay
-    from filter.replay import choose_stream
-    from filter.send import send_file
+    from filter.history import choose_stream
+    from filter.send import send_files
 
     announce_compiling()
     lateness = Delay.parse(delay)
-    stream = choose_stream(stream, file, RoleSettings(), settings)
+    stream = choose_stream(stream, files, roles, settings)
     with closing(connect(settings)) as transport, progress_bar("Sending") as progress:
-        events, labels = send_file(file, stream, lateness, settings, transport, progress)
+        events, labels = send_files(files, roles, stream, lateness, settings, transport, progress)
     click.echo(f"Sent {events:,} events to {settings.stream_topic(stream)}, and {labels:,} labels.")
 
 
@@ -47,15 +56,14 @@ def send(settings: Settings, file: Path, stream: str | None, delay: str) -> None
 @with_settings("brokers")
 def label(settings: Settings, **fields: str | float | None) -> None:
     """Say what an event was: spam or fraud, ham or legit."""
-    from connectors.transport import Record, Topic
+    from connectors.transport import Topic
     from filter.connections import connect
-    from filter.intake import read_labels
+    from filter.direct import given_labels, parse
 
     value = fields.pop("value")
     given = {"label": value} | {key: item for key, item in fields.items() if item is not None}
     topic, record = settings.topic("feedback"), json.dumps(given).encode()
-    for letter in read_labels([Record(topic, 0, 0, 0, record)], settings)[2]:
-        raise UsageError(letter.cause)
+    given_labels(parse([record], settings), settings)
     with closing(connect(settings)) as transport:
         transport.create_topics([Topic(topic, settings.kafka.partitions)])
         transport.send(topic, [(str(given["id"]).encode(), record)])
@@ -68,14 +76,33 @@ def label(settings: Settings, **fields: str | float | None) -> None:
     "--rate", type=click.IntRange(1), default=200, show_default=True, help="Events a second."
 )
 @click.option("--seed", default=0, show_default=True, help="Another seed gives other traffic.")
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write a labelled file to try things on instead: .csv, .jsonl or .parquet.",
+)
+@click.option(
+    "--stream",
+    type=click.Choice(["messages", "transactions"]),
+    default="transactions",
+    show_default=True,
+    help="Whose events the file holds.",
+)
+@click.option(
+    "--events", type=click.IntRange(1), default=50_000, show_default=True, help="How many it holds."
+)
 @with_settings("brokers")
-def simulate(settings: Settings, rate: int, seed: int) -> None:
+def simulate(
+    settings: Settings, rate: int, seed: int, out: Path | None, stream: str, events: int
+) -> None:
     """Send made-up messages, payments and labels to Kafka, until stopped.
 
     A worker learns from them as from any others, so keep them away from real topics.
     """
     from filter.connections import connect
-    from filter.traffic import send_forever
+    from filter.traffic import send_forever, write_sample
 
+    if out:
+        return write_sample(out, stream, events, seed)
     with closing(connect(settings)) as transport:
-        send_forever(transport, settings, rate, seed)
+        return send_forever(transport, settings, rate, seed)

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from filter.cli.options import with_settings
+from filter.cli.remote import ask
 from filter.cli.summary import WARMING_UP, describe_alarm, describe_audits, describe_feedback
 from filter.cli.terminal import announce_compiling, console, printable
-from filter.errors import FilterError, UsageError
 from filter.settings import Settings
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print it all as JSON.")
@@ -22,7 +22,7 @@ def status(settings: Settings, as_json: bool) -> None:
     """Show what a running daemon has seen and learned."""
     from rich.table import Table
 
-    answer = _ask(settings, "status")
+    answer = ask(settings, "status")
     if as_json:
         return click.echo(json.dumps(answer, indent=2))
     table = Table("Stream", "Events", "Labels", "Digest", box=None, pad_edge=False)
@@ -67,7 +67,7 @@ def explain(
         with open_state(folder, settings) as state:
             account = account_for(state, subject, stream)
     else:
-        account = _ask(settings, "explain", subject=subject, stream=stream)
+        account = ask(settings, "explain", subject=subject, stream=stream)
     click.echo(
         json.dumps(account, indent=2) if as_json else "\n".join(map(printable, _lines(account)))
     )
@@ -89,22 +89,3 @@ def _lines(account: dict[str, Any]) -> list[str]:
         f"Today's model scores it {account['score_now']:.4g}. In log odds:",
         *listed(account["causes_now"]),
     ]
-
-
-def _ask(settings: Settings, path: str, **query: str | None) -> Any:
-    from urllib import error, parse, request
-
-    address = settings.http.listen
-    given = parse.urlencode(
-        {key: value for key, value in query.items() if value is not None}, errors="replace"
-    )
-    direct = request.build_opener(request.ProxyHandler({}))
-    try:
-        with direct.open(f"http://{address}/v1/{path}?{given}", timeout=60) as response:
-            return json.load(response)
-    except error.HTTPError as refusal:
-        with refusal:
-            raise UsageError(refusal.read().decode(errors="replace").strip()) from refusal
-    except (OSError, ValueError) as failure:
-        cause = getattr(failure, "reason", failure)
-        raise FilterError(f"no daemon answers at {address}: {cause}") from failure

@@ -2,14 +2,17 @@
 
 import functools
 import re
+import shutil
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
 
 from filter.errors import UsageError
-from filter.settings import load_settings
+from filter.settings import RoleSettings, listed, load_settings
 
 Command = Callable[..., None]
 
@@ -20,9 +23,15 @@ _SHORTCUTS = {
     "brokers": ("kafka.brokers", "HOST:PORT", "The Kafka brokers, with commas between them."),
     "state": ("state.dir", "DIR", "Where the ledger and the snapshots are kept."),
     "seed": ("state.seed", "DIR", "State to start from, if the state folder is empty."),
+    "encoding": ("input.encoding", "NAME", "Of a file that is not UTF-8, such as cp1252."),
+    "dates": ("input.dates", "STYLE", "day-first, month-first, epoch or spreadsheet."),
+    "decimal": ("input.decimal", "MARK", "The decimal mark: . or ,"),
+    "order": ("input.order", "HOW", "For rows out of time order: sort, or keep."),
+    "sheet": ("input.sheet", "NAME", "Of a workbook that has several."),
     "listen": ("http.listen", "HOST:PORT", "The daemon's HTTP address."),
 }
 
+READING = ("encoding", "dates", "decimal", "order", "sheet")
 _SECRET = re.compile(r"(password|secret|token|key\.pem)$")
 
 delay_option = click.option(
@@ -34,6 +43,50 @@ delay_option = click.option(
 )
 stream_option = click.option(
     "--stream", metavar="NAME", help="The events' stream. By default, their fields decide."
+)
+
+
+def _spooled(context: click.Context, _: click.Parameter, given: Any) -> Any:
+    """A pipe is copied to a file, since an input may be read more than once."""
+
+    def as_file(path: Path) -> Path:
+        if path.is_file() or path.is_dir():
+            return path
+        copy = Path(context.with_resource(TemporaryDirectory()), "standard input")
+        with click.open_file(path, "rb") as pipe, copy.open("wb") as file:
+            shutil.copyfileobj(pipe, file)
+        return copy
+
+    return tuple(map(as_file, given))
+
+
+files_argument = click.argument(
+    "files",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, allow_dash=True, path_type=Path),
+    callback=_spooled,
+)
+
+
+def _roles(context: click.Context, option: click.Parameter, texts: list[str]) -> RoleSettings:
+    roles: dict[str, list[str]] = defaultdict(list)
+    for role, columns in pairs(context, option, texts):
+        if role not in RoleSettings.__struct_fields__:
+            known = ", ".join(RoleSettings.__struct_fields__)
+            raise UsageError(f"--map: {role} is not a role; the roles are {known}")
+        roles[role] += listed(columns)
+    return RoleSettings(**roles)
+
+
+map_option = click.option(
+    "--map",
+    "roles",
+    multiple=True,
+    metavar="ROLE=COLUMN[,COLUMN]",
+    callback=_roles,
+    help=f"Give columns a role: {', '.join(RoleSettings.__struct_fields__)}. Where there is no "
+    "header, columns go by number, from 1.",
 )
 
 

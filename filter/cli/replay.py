@@ -1,36 +1,37 @@
 """`filter replay`."""
 
 import json
-from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
-from filter.cli.options import EXISTING_FILE, delay_option, pairs, stream_option, with_settings
+from filter.cli.options import (
+    EXISTING_FILE,
+    READING,
+    delay_option,
+    files_argument,
+    map_option,
+    stream_option,
+    with_settings,
+)
 from filter.cli.summary import show_summary
 from filter.cli.terminal import announce_compiling, progress_bar
 from filter.errors import UsageError
-from filter.settings import RoleSettings, Settings, listed
+from filter.settings import RoleSettings, Settings
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=EXISTING_FILE)
-@click.option(
-    "--map",
-    "mapped",
-    multiple=True,
-    metavar="ROLE=COLUMN[,COLUMN]",
-    callback=pairs,
-    help=f"Give columns a role: {', '.join(RoleSettings.__struct_fields__)}.",
-)
+@files_argument
+@map_option
 @delay_option
 @click.option("--labels", type=EXISTING_FILE, help="Label records, each learned at its own time.")
 @stream_option
 @click.option("--out", type=_OUTPUT, help="Write the verdicts: .csv, .jsonl or .parquet.")
 @click.option("--summary", type=_OUTPUT, help="Write the closing figures as JSON.")
+@click.option("--report", type=_OUTPUT, help="Write a page of figures and charts, as HTML.")
 @click.option(
     "--state",
     type=click.Path(file_okay=False, path_type=Path),
@@ -43,30 +44,34 @@ _OUTPUT = click.Path(dir_okay=False, path_type=Path)
     help="Let only some labels come back: a random sample, reports of bad events, or reviews of "
     "alerts with reports of some misses.",
 )
-@with_settings()
+@with_settings(*READING)
 def replay(
     settings: Settings,
     files: tuple[Path, ...],
-    mapped: list[tuple[str, str]],
+    roles: RoleSettings,
     delay: str,
     labels: Path | None,
     stream: str | None,
     out: Path | None,
     summary: Path | None,
+    report: Path | None,
     state: Path | None,
     regret: bool,
     imitate: str | None,
 ) -> None:
-    """Score past events from CSV, JSON Lines or Parquet files, learning as labels fall due."""
+    """Score past events from files, learning as labels fall due.
+
+    FILES are CSV, spreadsheets, JSON Lines, Parquet or mailboxes, or - for standard input.
+    """
     from connectors.writers import replacing
     from filter.feedback.delays import Delay
     from filter.imitation import Regime
     from filter.replay import Job
     from filter.replay import replay as run
 
-    _check_outputs([*files, labels], [out, summary])
+    _check_outputs([*files, labels], [out, summary, report])
     regime = Regime.parse(imitate) if imitate else None
-    job = Job(files, _roles(mapped), Delay.parse(delay), stream, labels, out, state, regret, regime)
+    job = Job(files, roles, Delay.parse(delay), stream, labels, out, report, state, regret, regime)
     announce_compiling()
     with ExitStack() as stack:
         # Opened first, so that a wrong path doesn't cost the whole run.
@@ -75,16 +80,6 @@ def replay(
         if summary_file:
             summary_file.write(json.dumps(figures, indent=2).encode() + b"\n")
     show_summary(figures, settings)
-
-
-def _roles(mapped: list[tuple[str, str]]) -> RoleSettings:
-    roles: dict[str, list[str]] = defaultdict(list)
-    for role, columns in mapped:
-        if role not in RoleSettings.__struct_fields__:
-            known = ", ".join(RoleSettings.__struct_fields__)
-            raise UsageError(f"--map: {role} is not a role; the roles are {known}")
-        roles[role] += listed(columns)
-    return RoleSettings(**roles)
 
 
 def _check_outputs(inputs: list[Path | None], outputs: list[Path | None]) -> None:

@@ -61,6 +61,21 @@ def phrases(events: Events, facts: Ragged, causes: Array) -> Iterator[list[tuple
         yield sorted(said, key=lambda cause: -abs(cause[1]))
 
 
+def history(facts: Ragged, event: int, field: int) -> list[str]:
+    """All that was known of one of an event's entities when it was scored."""
+    own = facts.items[facts.starts[event] : facts.starts[event + 1]].tolist()
+    return [
+        _fact(kind, value)
+        for about, value, kind in own
+        if about == field and Fact.NEW <= kind < Fact.PAIR_EVENTS and value >= 0.05
+    ]
+
+
+def _fact(kind: Fact, value: float) -> str:
+    amount = f"{abs(value):,.0f}" if abs(value) >= 10 else f"{round(abs(value), 1):g}"
+    return _FACTS[kind].format(amount, _duration(value), f"{value:.0%}")
+
+
 def _phrase(events: Events, facts: Ragged, event: int, source: int, place: int) -> str:
     if source == Source.SHAPE:
         return _SHAPES[Shape(place)]
@@ -77,9 +92,7 @@ def _phrase(events: Events, facts: Ragged, event: int, source: int, place: int) 
             if kind == Fact.PAIR_EVENTS
             else events.names.get(field)
         )
-        amount = f"{abs(value):,.0f}" if abs(value) >= 10 else f"{round(abs(value), 1):g}"
-        said = _FACTS[kind].format(amount, _duration(value), f"{value:.0%}")
-        return f"{name or 'a usual field'}: {said}"
+        return f"{name or 'a usual field'}: {_fact(kind, value)}"
     if source == Source.CLOCK:
         when = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=events.times[event])
         return f"time: {when:%A %H:%M} UTC"

@@ -1,8 +1,6 @@
 """All that a stream remembers of its past events, and the facts that it draws from that."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +9,7 @@ from filter.batches import Array, Ragged, Struct, row_of
 from filter.compiled import inner, kernel
 from filter.features import entities
 from filter.features.clock import CLOCK, moment, tick
-from filter.features.entities import ENTITY, PAIR, WAYS, bucket_of, buckets_of, find
+from filter.features.entities import ENTITY, PAIR, WAYS, bucket_of, find
 from filter.features.facts import FACT, Fact, add_fact, pair_field
 from filter.features.norms import MAX_FIELDS, NORM, compare_with_norms, most_missed
 from filter.hashing import combine, hash_bytes, scramble
@@ -49,7 +47,7 @@ class Context(NamedTuple):
     facts: Ragged
 
 
-class _Keys(NamedTuple):
+class Keys(NamedTuple):
     """What each event touches in the two big tables."""
 
     entities: Ragged
@@ -65,7 +63,7 @@ def run_profiles(
     """
     count = len(content.times) - len(earlier_moments)
     moments = np.concatenate([np.zeros(count), earlier_moments])
-    keys = _keys(content)
+    keys = keys_of(content)
     cells = content.cells.starts[count]
     missed = most_missed(profiles.norms, int(content.cells.lengths.max(initial=0)))
     room = cells + count * missed + entities.MAX_FACTS * keys.entities.starts[count]
@@ -74,29 +72,11 @@ def run_profiles(
     return Context(moments[:count], facts.trimmed())
 
 
-@contextmanager
-def restoring(profiles: Profiles, content: Content) -> Iterator[None]:
-    """Afterwards, undo whatever these events did to the profiles."""
-    keys = _keys(content)
-    touched = [
-        (profiles.clock[None], np.zeros(1, np.int64)),
-        (profiles.norms[None], np.zeros(1, np.int64)),
-        (profiles.entities, buckets_of(profiles.entities, keys.entities.items)),
-        (profiles.pairs, buckets_of(profiles.pairs, keys.pairs.items)),
-    ]
-    saved = [(table.view(np.uint8), rows, table.view(np.uint8)[rows]) for table, rows in touched]
-    try:
-        yield
-    finally:
-        for table, rows, before in saved:
-            table[rows] = before
-
-
-def _keys(content: Content) -> _Keys:
+def keys_of(content: Content) -> Keys:
     counts = np.zeros(len(content.times), np.int64)
     _count_entities(content.cells, counts)
     paired = np.minimum(counts, _PAIRED)
-    keys = _Keys(
+    keys = Keys(
         Ragged.with_lengths(counts, np.int64),
         Ragged.with_lengths(paired * (paired - 1) // 2, np.int64),
     )
@@ -112,7 +92,7 @@ def _count_entities(cells: Ragged, counts: Array) -> None:
 
 
 @kernel
-def _hash_entities(content: Content, keys: _Keys) -> None:
+def _hash_entities(content: Content, keys: Keys) -> None:
     for event in range(len(content.times)):
         own, pairs = row_of(keys.entities, event), row_of(keys.pairs, event)
         count = paired = 0
@@ -128,7 +108,7 @@ def _hash_entities(content: Content, keys: _Keys) -> None:
 
 @kernel
 def _run(
-    profiles: Profiles, steps: Array, content: Content, keys: _Keys, context: Context, spare: Array
+    profiles: Profiles, steps: Array, content: Content, keys: Keys, context: Context, spare: Array
 ) -> None:
     clock, facts = profiles.clock[0], context.facts
     for step in steps:

@@ -14,7 +14,7 @@ from filter.batches import Array
 from filter.feedback import silence
 from filter.feedback.index import NOWHERE
 from filter.feedback.leaks import LEAK, look_for_leaks
-from filter.feedback.ledger import Ledger
+from filter.feedback.ledger import Ledger, Receipts
 from filter.feedback.silence import HEARD, LANES
 from filter.records.labels import ASSUMED, GOOD, LABEL
 from filter.records.verdicts import Action
@@ -42,6 +42,7 @@ class Maturing(msgspec.Struct):
     taken: float = 1.0  # As reports are held back, so are assumptions.
     labels_trail: bool = False  # Labels wait unread in Kafka, so silence says nothing yet.
     checked: int = 0  # for leaks, up to this row
+    now: float = 0.0  # at the last tick
     since: int = 0
     tick: int = _SHORTEST
 
@@ -49,10 +50,12 @@ class Maturing(msgspec.Struct):
         self, ledger: Ledger[Any], now: float, settings: LabelSettings, retention: float, least: Age
     ) -> None:
         """Call when the count reaches `tick`. Rows younger than `least` are left alone."""
-        heard, index = self.heard[0], ledger.index
+        heard, index, self.now = self.heard[0], ledger.index, now
         count, old_enough = index.count, index.count - least.events
         reach = min(index.oldest + _MAX_PACE * (count - self.since), old_enough)
-        index.floor = _older_than(ledger, index.oldest, reach, now - max(retention, least.seconds))
+        index.floor = self._older_than(
+            ledger, index.oldest, reach, now - max(retention, least.seconds)
+        )
 
         meaning = silence.meaning(heard, settings)
         passed_over = max(index.oldest, old_enough if meaning == "unknown" else 0)
@@ -79,7 +82,7 @@ class Maturing(msgspec.Struct):
         def mature_up_to(rows: int) -> Array:
             reaches = np.minimum(self.first + rows, count - least.events)
             lanes = zip(self.first.tolist(), reaches.tolist(), limits, strict=True)
-            return np.array([_older_than(ledger, *lane) for lane in lanes])
+            return np.array([self._older_than(ledger, *lane) for lane in lanes])
 
         # What was reported during a stall and never arrived must not pass for silence.
         if heard["outage"] and heard["made_up"] < heard["outage"] / 2:
@@ -91,7 +94,7 @@ class Maturing(msgspec.Struct):
     def _check_alerts(self, ledger: Ledger[Any], limit: float, least: Age) -> None:
         """By the stream's own time, as the only labels that still come may be those on alerts."""
         start = max(self.checked, int(self.first.min()))
-        self.checked = _older_than(ledger, start, ledger.index.count - least.events, limit)
+        self.checked = self._older_than(ledger, start, ledger.index.count - least.events, limit)
         if self.checked > start:
             knows_good = self.heard["by_delay"][0, 0].any()
             look_for_leaks(self.leaks, ledger, np.arange(start, self.checked), knows_good)
@@ -141,20 +144,26 @@ class Maturing(msgspec.Struct):
             "maturity": latest if meaning == "good" else None,
         }
 
+    def _older_than(self, ledger: Ledger[Any], start: int, reach: int, limit: float) -> int:
+        """The row at which events stop being from before `limit`, from `start` to `reach`."""
+        for first, receipts in ledger.receipts.scan(start) if start < reach else ():
+            ahead = self._times(receipts)[: reach - first] > limit
+            # One or two misdated events must not hold up those behind them.
+            for place in np.flatnonzero(ahead).tolist():
+                stop = min(first + place + 3, ledger.index.count)
+                if (
+                    self._times(ledger.receipts.take(np.arange(first + place, stop))) > limit
+                ).all():
+                    return first + place
+            if first + len(ahead) >= reach:
+                break
+        return max(reach, start)
+
+    def _times(self, receipts: Receipts) -> Array:
+        """After a long pause, the first few events were taken for misdated. They were not."""
+        own = receipts.verdicts["time"]
+        return np.where((own > receipts.moments) & (own <= self.now), own, receipts.moments)
+
 
 def _interval(events: int) -> int:
     return min(max(events, _SHORTEST), _LONGEST)
-
-
-def _older_than(ledger: Ledger[Any], start: int, reach: int, limit: float) -> int:
-    """The row at which events stop being from before `limit`, searching from `start` to `reach`."""
-    for first, receipts in ledger.receipts.scan(start) if start < reach else ():
-        ahead = receipts.moments[: reach - first] > limit
-        # One or two misdated events must not hold up those behind them.
-        for place in np.flatnonzero(ahead).tolist():
-            stop = min(first + place + 3, ledger.index.count)
-            if (ledger.receipts.take(np.arange(first + place, stop)).moments > limit).all():
-                return first + place
-        if first + len(ahead) >= reach:
-            break
-    return max(reach, start)

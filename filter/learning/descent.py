@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filter.batches import Array, Struct, struct
-from filter.compiled import accessor, inner, routine
+from filter.batches import Array, Ragged, Struct, row_of, struct
+from filter.compiled import accessor, inner, kernel, routine
 from filter.learning.losses import Loss, slope
 from filter.records.vectors import FEATURE
 from filter.settings import ModelSettings, RankerSettings
@@ -110,6 +110,13 @@ class Learners(NamedTuple):
     def current(self) -> Array:
         """The weights w, a row for each learner."""
         return np.asarray(self.weights["value"] * self.state["scale"])
+
+    def served(self) -> Array:
+        """Those that `served_margin` goes by."""
+        if not (self.lag.size and self.state["steps"].all()):
+            return self.current()
+        total = self.weights["value"] * self.state["scale_sum"] - self.lag
+        return np.asarray(total / self.state["steps"])
 
 
 @accessor
@@ -326,3 +333,16 @@ def _fade(learner: Learners) -> None:
         state.inflation /= _MAX_INFLATION
         for weight in learner.weights:
             weight.squares /= _MAX_INFLATION
+
+
+def progressive_margins(learners: Learners, rows: Ragged, labels: Array) -> Array:
+    """Have one learner learn each row in turn. Returns each margin from just before."""
+    margins = np.empty(len(labels))
+    _learn_each(learners, rows, labels.astype(np.int8), margins)
+    return margins
+
+
+@kernel
+def _learn_each(learners: Learners, rows: Ragged, labels: Array, margins: Array) -> None:
+    for row, label in enumerate(labels):
+        margins[row] = learn(learner_at(learners, 0), row_of(rows, row), label, 1.0, 1.0)[0]

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filter.batches import Array, Struct, copy_into, struct
-from filter.compiled import accessor, inner, routine
+from filter.batches import Array, Ragged, Struct, copy_into, row_of, struct
+from filter.compiled import accessor, inner, kernel, routine
 from filter.learning.buffers import BUFFER, Policy, offer, uniform
 from filter.learning.descent import Learners, Tuning, finish_example, gather, learner_at, margin
 from filter.learning.losses import slope
@@ -25,7 +25,7 @@ POINT = struct(
     number="i8",  # how many points came before it
     length="i8",  # of its features
 )
-_STATE = struct(pairs="i8", points="i8", unit="f8")
+_STATE = struct(pairs="i8", points="i8", unit="f8", harmful="i8")
 
 
 class Pairwise(NamedTuple):
@@ -40,15 +40,17 @@ class Pairwise(NamedTuple):
     scratch: Array
 
     @classmethod
-    def untrained(cls, settings: RankerSettings, tuning: Tuning, width: int) -> "Pairwise":
-        """`width` is the most features that a point has."""
+    def untrained(
+        cls, settings: RankerSettings, tuning: Tuning, width: int, weights: int = 0
+    ) -> "Pairwise":
+        """`width` is the most features that a point has. By default, `bits` gives the weights."""
         sides, size = 1 + settings.per_class, settings.buffer_size
         buffers = np.zeros(sides, BUFFER)
         buffers["policy"] = Policy[settings.buffer.upper().replace("-", "_")]
         buffers["memory"], buffers["seed"] = settings.memory, range(sides)
         return cls(
-            np.array([(settings.pairs, 0, 1.0)], _STATE),
-            Learners.untrained(settings, [tuning], 1 << settings.bits),
+            np.array([(settings.pairs, 0, 1.0, 0)], _STATE),
+            Learners.untrained(settings, [tuning], weights or 1 << settings.bits),
             buffers,
             np.zeros((sides, size), np.int64),
             np.zeros((sides, size + 1), POINT),
@@ -60,6 +62,14 @@ class Pairwise(NamedTuple):
     def tune(self, settings: RankerSettings, tuning: Tuning) -> None:
         self.state["pairs"], self.buffers["memory"] = settings.pairs, settings.memory
         self.learners.tune(settings, [tuning])
+
+    def with_width(self, width: int) -> "Pairwise":
+        """Itself, or a copy whose points can have so many features."""
+        if width <= self.features.shape[-1]:
+            return self
+        features = np.zeros((*self.features.shape[:-1], width), FEATURE)
+        features[..., : self.features.shape[-1]] = self.features
+        return self._replace(features=features)
 
     def with_room(self, points: int) -> "Pairwise":
         """Itself, or if its buffers are unbounded and can't take so many more, a larger copy."""
@@ -138,6 +148,17 @@ def learn_pairs(pairwise: Pairwise, point: Struct, features: Array) -> None:
     gather(learner, features, own_pull)
     finish_example(learner, 1.0)
     _remember(pairwise, point, features)
+
+
+@kernel
+def learn_each(pairwise: Pairwise, points: Array, features: Ragged) -> None:
+    """Pairs are weighed in units of the mean harm so far."""
+    state = pairwise.state[0]
+    for row, point in enumerate(points):
+        if point.harm:
+            state.harmful += 1
+            state.unit += (abs(point.harm) - state.unit) / state.harmful
+        learn_pairs(pairwise, point, row_of(features, row))
 
 
 @inner

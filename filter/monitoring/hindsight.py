@@ -7,7 +7,6 @@ import numpy as np
 from scipy import optimize, sparse, special
 
 from filter.batches import Array, Ragged
-from filter.records.vectors import FEATURE
 
 # From all margins to their total loss, and its derivative by each.
 Objective = Callable[[Array], tuple[float, Array]]
@@ -28,12 +27,6 @@ def as_matrix(rows: Ragged) -> Any:
     columns = (np.cumsum(occurs, dtype=np.int32) - 1)[indices]
     parts = (rows.items["value"].astype(np.float64), columns, rows.starts.astype(np.int32))
     return sparse.csr_array(parts, shape=(rows.size, int(occurs.sum())))
-
-
-def as_rows(matrix: Any) -> Ragged:
-    items = np.empty(matrix.nnz, FEATURE)
-    items["index"], items["value"] = matrix.indices, matrix.data
-    return Ragged(matrix.indptr.astype(np.int64), items)
 
 
 def logistic(signed_margins: Array, weights: Array | float = 1.0) -> tuple[float, Array]:

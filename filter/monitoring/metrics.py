@@ -26,6 +26,7 @@ _OF_STREAMS = {
     "ledger_bytes": ("What the ledger takes on disk", "ledger.bytes"),
     "ledger_horizon_seconds": ("The age of the oldest event that it holds", "ledger.horizon"),
     "ledger_full": ("1 while its cap ends events before their retention does", "ledger.full"),
+    "open_alerts": ("Alerts that nobody has ruled on", "open_alerts"),
     "warming_up": ("1 until the model has learned enough to block", "warming_up"),
     "assuming_good": ("1 while unreported events are learned as good", "feedback.assuming"),
     "feedback_stalled": ("1 while labels are overdue", "feedback.stalled"),

@@ -68,6 +68,16 @@ class Quality(NamedTuple):
         """How many bad events the scores foretold, for each one that there was."""
         return _ratio((self.by_score * _SCORES).sum(), self.by_score[1].sum())
 
+    def reliability(self) -> tuple[Array, Array]:
+        """The mean score and the bad rate, for each range of scores that has enough labels."""
+        starts = np.searchsorted(_SCORES, [0, 0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99])
+        labels = self.by_score.sum(axis=0)
+        count, scores, bad = np.add.reduceat(
+            [labels, labels * _SCORES, self.by_score[1]], starts, 1
+        )
+        enough = count >= 10
+        return scores[enough] / count[enough], bad[enough] / count[enough]
+
     def precision(self, action: Action) -> float | None:
         """Among the events that got this action or a stronger one."""
         return _ratio(self.by_action[1, action:].sum(), self.by_action[:, action:].sum())

@@ -7,8 +7,9 @@ import numpy as np
 
 from filter.batches import Array, Ragged, row_of
 from filter.compiled import kernel
-from filter.learning.descent import Learners, Tuning, learn, learner_at
-from filter.monitoring.hindsight import as_matrix, as_rows, best_in_ball, logistic
+from filter.learning.descent import Learners, Tuning, progressive_margins
+from filter.monitoring.hindsight import as_matrix, best_in_ball, logistic
+from filter.records.vectors import as_rows
 from filter.settings import ModelSettings
 
 
@@ -60,19 +61,6 @@ def _plain_descent(matrix: Any, labels: Array, radius: float) -> tuple[Array, fl
     learners = Learners.untrained(settings, [Tuning(diameter / longest)], matrix.shape[1])
     margins = progressive_margins(learners, rows, labels)
     return margins, 1.5 * diameter * longest * math.sqrt(len(labels))
-
-
-def progressive_margins(learners: Learners, rows: Ragged, labels: Array) -> Array:
-    """Have one learner learn each row in turn. Returns each margin from just before."""
-    margins = np.empty(len(labels))
-    _learn_each(learners, rows, labels.astype(np.int8), margins)
-    return margins
-
-
-@kernel
-def _learn_each(learners: Learners, rows: Ragged, labels: Array, margins: Array) -> None:
-    for row, label in enumerate(labels):
-        margins[row] = learn(learner_at(learners, 0), row_of(rows, row), label, 1.0, 1.0)[0]
 
 
 @kernel

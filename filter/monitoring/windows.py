@@ -1,8 +1,9 @@
 """Gathers a stream's lessons into windows, whose regret can be solved away from the scoring."""
 
 import copy
-import threading
+import logging
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from filter.monitoring.pair_regret import Points, measure_pair_regret
 from filter.monitoring.regret import measure_regret
 from filter.records.steps import Act
 from filter.records.vectors import FEATURE, VIEWS, Vectors, view_rows
+
+logger = logging.getLogger(__name__)
 
 Figures = dict[str, Any]
 
@@ -108,10 +111,47 @@ class WholeRun:
         return self._solved + ([self._window.solve(self._radius)] if self._window.labels else [])
 
 
+class Spaced:
+    """Measures windows that lie ever further apart, so that a long run takes little more time."""
+
+    _FIRST, _MAX_FEATURES = 250, 1 << 21
+
+    def __init__(self, model: Model, radius: float, labels: int) -> None:
+        self._radius, self._most = radius, labels
+        self._window: Window | None = Window(model)
+        self._solved: list[Figures] = []
+        self._seen = self._next = 0
+
+    def __call__(self, model: Model, steps: Array, vectors: Vectors, predictions: Array) -> None:
+        lessons = take(steps, np.flatnonzero(steps["act"] == Act.LEARN))
+        while self._window and len(lessons):
+            room = min(self._FIRST << len(self._solved), self._most) - self._window.labels
+            self._window.add(model, lessons[:room], vectors, predictions)
+            self._seen, lessons = self._seen + len(lessons[:room]), lessons[room:]
+            if len(lessons) or self._window.features >= self._MAX_FEATURES:
+                self._solve(self._window)
+                self._next = 2 * self._seen
+                self._window = Window(model) if self._seen < 2 * self._most else None
+        self._seen += len(lessons)
+        if not self._window and self._seen >= self._next:
+            self._window = Window(model)
+
+    def finish(self) -> list[Figures]:
+        """Each window's figures, with `end`: how many labels had been learned by then."""
+        if self._window and self._window.labels >= (self._FIRST if self._solved else 1):
+            self._solve(self._window)
+        return self._solved
+
+    def _solve(self, window: Window) -> None:
+        self._solved.append(window.solve(self._radius) | {"end": self._seen})
+
+
 class Sampled:
     """Solves one window at a time on a thread, and skips lessons to keep to its share of a core."""
 
     _MAX_FEATURES, _CPU_SHARE = 1 << 21, 0.05
+    # One for good, since the allocator keeps what each new thread has used.
+    _SOLVER = ThreadPoolExecutor(1, "regret")
 
     def __init__(self, model: Model, radius: float, labels: int) -> None:
         self.latest: Figures | None = None
@@ -125,7 +165,7 @@ class Sampled:
             window.add(model, steps, vectors, predictions)
             if window.labels >= self._labels or window.features >= self._MAX_FEATURES:
                 self._window, self._rest_until = None, np.inf
-                threading.Thread(target=self._solve, args=[window], name="regret").start()
+                self._SOLVER.submit(self._solve, window)
         elif time.monotonic() >= self._rest_until:
             self._window = Window(model)
 
@@ -134,5 +174,7 @@ class Sampled:
         try:
             self.latest = window.solve(self._radius)
             self.solved += 1
+        except Exception:
+            logger.exception("A window's regret could not be solved")
         finally:
             self._rest_until = time.monotonic() + (time.thread_time() - began) / self._CPU_SHARE

@@ -39,7 +39,7 @@ def decode_events(rows: Rows, roles: Roles, ids: pa.Array | None = None) -> Deco
     tally: Counter[tuple[str, Role]] = Counter()
     # A fixed order, so that an event's cells don't depend on what else is in its batch.
     for whole in sorted(rows.columns, key=lambda c: (c.name.lower(), str(c.values.type))):
-        for role, column in by_role(rows, whole, roles):
+        for role, column in _by_role(rows, whole, roles):
             tally[column.name, role] += len(column.rows)
             if role in SINGLE or role == Role.IGNORE:
                 aside[role].append(column)
@@ -62,7 +62,12 @@ def decode_events(rows: Rows, roles: Roles, ids: pa.Array | None = None) -> Deco
     return Decoded(events, aside, +tally)
 
 
-def by_role(rows: Rows, column: Column, roles: Roles) -> Iterator[tuple[Role, Column]]:
+def roles_in(rows: Rows, roles: Roles) -> set[Role]:
+    parts = (part for column in rows.columns for part in _by_role(rows, column, roles))
+    return {role for role, part in parts if len(part.rows)}
+
+
+def _by_role(rows: Rows, column: Column, roles: Roles) -> Iterator[tuple[Role, Column]]:
     """The column with its role, or split by the roles that its values' types give."""
     role, kind = roles.of(column.name), column.values.type
     if role is not None:
@@ -80,7 +85,8 @@ def by_role(rows: Rows, column: Column, roles: Roles) -> Iterator[tuple[Role, Co
 def _features(rows: Rows, role: Role, column: Column, roles: Roles) -> list[tuple[Role, Column]]:
     if role == Role.NUMBER:
         return [(role, part) for part in values.as_numbers(rows, column)]
-    texts = values.as_text(rows, column)
+    is_raw_mail = role == Role.MAIL and column.values.type in (pa.binary(), pa.large_binary())
+    texts = [column] if is_raw_mail else values.as_text(rows, column)
     if role == Role.MAIL:
         return [field for part in texts for field in mail_fields(rows, part, roles.skipped_headers)]
     return [(role, part) for part in texts]

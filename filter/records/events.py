@@ -38,6 +38,16 @@ class Events(NamedTuple):
         ends = np.cumsum(self.cells.items["stop"] - self.cells.items["start"], dtype=np.int64)
         return Ragged(np.concatenate([[0], ends]), self.text.items).to_strings()
 
+    def fields(self, row: int, longest: int) -> list[tuple[str, str]]:
+        """One event's names and values, to show to a person."""
+        text = self.text.items[self.text.starts[row] : self.text.starts[row + 1]].tobytes()
+        cells = self.cells.items[self.cells.starts[row] : self.cells.starts[row + 1]].tolist()
+        shown = []
+        for number, field, start, stop, _ in cells:
+            value = text[start:stop].decode() if stop else f"{number:.12g}"
+            shown.append((self.names[field], value[:longest] + "…" * (len(value) > longest)))
+        return shown
+
     def amounts(self) -> Array:
         """NaN where an event has none."""
         amounts, filled = np.full(len(self.times), np.nan), np.flatnonzero(self.cells.lengths)

@@ -64,11 +64,6 @@ def partition_and_offset(origin: int) -> tuple[int, int]:
     return origin & 0xFFFF, origin >> 16
 
 
-def is_text(name: str) -> bool:
-    """Whether a column of a label file stays as written."""
-    return name.lower() not in ("time", "loss")
-
-
 def label_values(rows: Rows, columns: Iterable[Column]) -> Array:
     parts = (part for c in columns for part in values.chosen(rows, c, SPELLINGS, EXPECTED))
     return values.dense(rows, parts, UNKNOWN, np.int8)

@@ -1,13 +1,14 @@
 """Which part each field plays."""
 
 import re
+from collections.abc import Callable
 from enum import IntEnum
 from functools import lru_cache
 
 import msgspec
 
 from filter.errors import UsageError
-from filter.settings import MailSettings, RoleSettings, listed
+from filter.settings import MailSettings, RoleSettings, Settings, listed
 
 
 class Role(IntEnum):
@@ -34,6 +35,8 @@ _BY_NAME = {
     "timestamp": Role.TIME,
     **dict.fromkeys(["subject", "body", "message", "content", "comment"], Role.TEXT),
 }
+# Whatever is nested in a field of such a name takes its role.
+_GROUPS = {"text", "mail", "entity", "category", "number"}
 _ENTITY = re.compile(
     r"(sender|author|card|merchant|terminal|device|customer|user|account|ip)"
     r"([ _.-]?(id|number|address))?"
@@ -62,10 +65,6 @@ class Roles:
     def id_field(self) -> str:
         return next((name for name, role in self.mapped.items() if role == Role.ID), "id")
 
-    def is_text(self, name: str) -> bool:
-        """Whether the field's values stay as written: the card 007 is not the card 7."""
-        return self.of(name) not in (None, Role.TIME, Role.AMOUNT, Role.NUMBER, Role.LOSS)
-
     def _of(self, name: str) -> Role | None:
         """The field's role, or None if each value's type decides."""
         name = name.lower()
@@ -73,6 +72,9 @@ class Roles:
             return self._folded[name]
         if self._is_left_out(name):
             return Role.IGNORE
+        parent, dot, _ = name.partition(".")
+        if dot and parent in _GROUPS:
+            return _BY_NAME[parent]
         role = _BY_NAME.get(name)
         if role in SINGLE and role in self.mapped.values():
             return None if role == Role.AMOUNT else Role.IGNORE
@@ -97,3 +99,17 @@ def overlaid(base: RoleSettings, over: RoleSettings) -> RoleSettings:
         replaced = fields and Role[key.upper()] in SINGLE
         merged[key] = listed(fields) if replaced else kept + listed(fields)
     return RoleSettings(**merged)
+
+
+def usual_stream(name: str | None, settings: Settings, found: Callable[[], set[Role]]) -> str:
+    """The named stream, or the only one. Of the usual two, `messages` for text with no amount."""
+    if name is not None:
+        settings.check_stream(name)
+        return name
+    if len(settings.streams) == 1:
+        return next(iter(settings.streams))
+    if settings.streams.keys() != {"messages", "transactions"}:
+        raise UsageError(f"say which stream is meant: {', '.join(settings.streams)}")
+    roles = found()
+    is_text = roles & {Role.TEXT, Role.MAIL} and Role.AMOUNT not in roles
+    return "messages" if is_text else "transactions"

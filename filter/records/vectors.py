@@ -1,7 +1,7 @@
 """Sparse feature vectors: what the features package makes and the learning package reads."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,3 +36,10 @@ def view_rows(events: Array) -> Array:
 @accessor
 def view_of(vectors: Vectors, event: int, view: int) -> Array:
     return row_of(vectors.features, event * VIEWS + view)
+
+
+def as_rows(matrix: Any) -> Ragged:
+    """The rows of a SciPy CSR matrix."""
+    items = np.empty(matrix.nnz, FEATURE)
+    items["index"], items["value"] = matrix.indices, matrix.data
+    return Ragged(matrix.indptr.astype(np.int64), items)

@@ -1,11 +1,14 @@
 """Verdicts: what the filter answers for each event."""
 
+import datetime
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
+from connectors.writers import json_objects
 from filter.batches import Array, Ragged, struct
 
 
@@ -45,6 +48,33 @@ SCHEMA = pa.schema(
     }
 )
 ACTIONS = pa.array(map(str, Action))
+
+
+class Reason(msgspec.Struct, frozen=True):
+    reason: str
+    weight: float | None  # what it adds to the log odds; a rule has none
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    """What the filter answers for one event."""
+
+    id: str
+    stream: str
+    time: datetime.datetime | None
+    score: float  # the probability that it is bad
+    priority: float  # higher is reviewed first
+    action: Literal["allow", "review", "block"]
+    reasons: list[Reason]
+    model: int
+    audit: float | None
+    shadow: Literal["review", "block"] | None
+
+
+def as_objects(table: pa.Table) -> list[Verdict]:
+    return [_decode(row) for row in json_objects(table)]
+
+
+_decode = msgspec.json.Decoder(Verdict).decode
 
 
 class Reasons(NamedTuple):

@@ -1,0 +1,234 @@
+"""The filter as a Python object, with no broker."""
+
+import datetime
+import json
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import pyarrow as pa
+
+from connectors.rows import Rows, from_arrow
+from filter import direct, snapshots
+from filter.batches import concat, size
+from filter.errors import UsageError
+from filter.feedback.delays import Due
+from filter.records.events import Events
+from filter.records.labels import Labels
+from filter.records.roles import Roles, overlaid
+from filter.records.verdicts import SCHEMA, Verdict, as_objects, verdict_table
+from filter.scoring import Scored
+from filter.settings import RoleSettings, load_settings
+from filter.state import Snapshot, open_state, publish_state
+
+Event = Mapping[str, Any]
+Folder = str | PathLike[str]
+
+_BATCH, _IN_FLIGHT = 4096, 256
+_KEPT_SETTINGS = "filter.json"
+
+
+class Filter:
+    """One stream's model. Threads may share it.
+
+    >>> spam = Filter()
+    >>> spam.score({"id": "m1", "text": "You have won a cruise"}).action
+    'allow'
+    >>> spam.learn("m1", "spam")
+
+    `roles` are as `--map` gives them, `settings` are by dotted key as `--set` gives them, and
+    `config` names a settings file. Without `stream`, the first event's fields decide.
+    """
+
+    def __init__(
+        self,
+        *,
+        roles: Mapping[str, str | list[str]] | None = None,
+        stream: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        config: Folder | None = None,
+        _saved: Path | None = None,
+    ) -> None:
+        base = _settings_of(_saved) if _saved else {}
+        self._settings = load_settings(
+            Path(config) if config else base, (settings or {}).items(), {}
+        )
+        try:
+            self._mapped = msgspec.convert(roles or {}, RoleSettings)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"roles: {error}") from error
+        self._resources, self._lock = ExitStack(), threading.RLock()
+        self._close = weakref.finalize(self, self._resources.close)
+        folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="filter-")))
+        self._state = self._resources.enter_context(open_state(folder, self._settings, _saved))
+        self._engine = self._state.engine
+        self._engine.retune(self._settings.learning())
+        self._flights: list[Scored] = []
+        self._chosen: tuple[str, Roles] | None = None
+        used = [name for name, own in self._engine.streams.items() if own.events]
+        if stream or len(used) == 1:
+            self._choose(stream or used[0], Rows(0))
+
+    @classmethod
+    def load(cls, folder: Folder, **options: Any) -> Self:
+        """From what `save`, `filter replay --state` or a worker wrote, which stays as it is."""
+        return cls(_saved=Path(folder), **options)
+
+    def score(self, event: Event) -> Verdict:
+        """The event is remembered, so that its label can find it. Without an id, it gets one."""
+        with self._using():
+            name, events = self._read(self._rows([event]), 0)
+            in_flight = self._engine.in_flight[name]
+            self._flights.append(in_flight.score(events))
+            (verdict,) = as_objects(verdict_table(name, events.ids, *in_flight.answers()))
+            if len(self._flights) >= _IN_FLIGHT:
+                self._settle()
+            return verdict
+
+    def score_many(self, events: Iterable[Event] | Any) -> Any:
+        """Verdicts in order: a list, or for a pandas, Polars or Arrow table, one of that kind."""
+        is_table = hasattr(events, "__arrow_c_stream__")
+        with self._using():
+            self._settle()
+            # All are read first, so that a bad one leaves no trace of the others.
+            read, done = [], 0
+            for rows in _table_rows(events) if is_table else map(self._rows, _batched(events)):
+                read.append(self._read(rows, done))
+                done += rows.count
+            nothing = Due.after(0, Labels.none())
+            tables = [self._engine.process(name, own, nothing).verdicts for name, own in read]
+        verdicts = pa.concat_tables([SCHEMA.empty_table(), *tables])
+        return _like(events, verdicts) if is_table else as_objects(verdicts)
+
+    def learn(self, id: str | int, label: str | int | bool, **more: Any) -> None:
+        """`more` may give a label's `source`, `by`, `loss` and `time`. It may precede its event."""
+        self.learn_many([{"id": id, "label": label, **more}])
+
+    def learn_many(self, ids: Iterable[Any], labels: Iterable[Any] | None = None) -> None:
+        """Ids and their labels; or label records, as a list or a table. None is no label."""
+        if labels is not None:
+            ids = [{"id": id, "label": label} for id, label in zip(ids, labels, strict=True)]
+        is_table = hasattr(ids, "__arrow_c_stream__")
+        with self._using():
+            self._settle()
+            batches = _table_rows(ids) if is_table else map(self._rows, _batched(ids))
+            for own in [
+                direct.given_labels(rows, self._settings, may_be_empty=True) for rows in batches
+            ]:
+                if size(own):
+                    self._engine.learn(own)
+
+    def save(self, folder: Folder) -> None:
+        """Replace the folder's state. `filter run --seed` and `replay --state` can use it too."""
+        with self._using():
+            self._settle()
+            self._state.position.branch()
+            self._state.save()
+            kept = {"decisions": self._settings.decisions, "mail": self._settings.mail}
+            publish_state(
+                self._state.folder, Path(folder), {_KEPT_SETTINGS: msgspec.json.encode(kept)}
+            )
+
+    def close(self) -> None:
+        """Free its temporary files now. What isn't saved is gone."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        with self._lock:
+            if not self._close.alive:
+                raise UsageError("the filter is closed")
+            yield
+
+    def _rows(self, items: list[Any]) -> Rows:
+        try:
+            return direct.parse(list(map(_encode, items)), self._settings)
+        except (TypeError, UnicodeError, RecursionError) as error:
+            raise UsageError(str(error)) from error
+
+    def _read(self, rows: Rows, first: int) -> tuple[str, Events]:
+        name, roles = self._chosen or self._choose(None, rows)
+        return name, direct.given_events(rows, roles, first)
+
+    def _choose(self, name: str | None, rows: Rows) -> tuple[str, Roles]:
+        known = {own: overlaid(roles, self._mapped) for own, roles in self._state.roles.items()}
+        name = direct.stream_for(name, rows, known, self._settings)
+        self._state.roles[name] = known[name]
+        self._chosen = name, Roles(known[name], self._settings.mail)
+        return self._chosen
+
+    def _settle(self) -> None:
+        """Take in the events that were scored one by one, which is quicker done together."""
+        if self._flights and self._chosen:
+            flights, self._flights = self._flights, []
+            self._engine.in_flight[self._chosen[0]].land(flights)
+            self._engine.record(self._chosen[0], concat(flights))
+
+
+def _settings_of(folder: Path) -> dict[str, Any]:
+    """Those that the state was saved with, as a settings file would give them."""
+    if not (paths := snapshots.newest_first(folder)):
+        raise UsageError(f"{folder} holds no saved state")
+    snapshot, kept = snapshots.read(paths[0], Snapshot), folder / _KEPT_SETTINGS
+    tree: dict[str, Any] = json.loads(kept.read_bytes()) if kept.exists() else {}
+    tree["streams"] = {name: {} for name in snapshot.roles}
+    built: dict[str, Any] = msgspec.to_builtins(
+        load_settings(tree, (), {}).with_learning(snapshot.learning)
+    )
+    return built
+
+
+def _plain(value: Any) -> Any:
+    """For what NumPy and pandas put into a row."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, datetime.datetime):
+        return value.isoformat()
+    if type(value).__name__ == "datetime64":
+        return None if value != value else str(value.astype("M8[us]"))
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"an event can't hold a {type(value).__name__}")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
+
+
+def _batched(items: Iterable[Any]) -> Iterator[list[Any]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, _BATCH)), [])
+
+
+def _table_rows(table: Any) -> Iterator[Rows]:
+    try:
+        whole = (
+            pa.Table.from_pandas(table, preserve_index=False)
+            if hasattr(table, "iloc")
+            else pa.table(table)
+        )
+    except pa.ArrowException as error:
+        raise UsageError(f"the table can't be read: {error}") from error
+    return map(from_arrow, whole.combine_chunks().to_batches(_BATCH))
+
+
+def _like(table: Any, verdicts: pa.Table) -> Any:
+    if hasattr(table, "iloc"):
+        return verdicts.to_pandas().set_axis(table.index)
+    library = type(table).__module__.partition(".")[0]
+    return sys.modules[library].from_arrow(verdicts) if library == "polars" else verdicts

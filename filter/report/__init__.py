@@ -1,0 +1,1 @@
+"""One HTML page on how a replay or the demo went."""

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Installs a wheel of the checkout, and its last commit by git URL, and runs the demo from each.
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+"${PYTHON:-python3}" -m venv env
+pip=(env/bin/pip --quiet --disable-pip-version-check)
+"${pip[@]}" wheel --no-deps --wheel-dir wheels "$checkout"
+for source in wheels/*.whl "git+file://$checkout"; do
+    "${pip[@]}" install --constraint "$checkout/constraints.txt" "$source"
+    env/bin/filter demo | tail -n 3
+    grep -q "<svg" filter-demo.html
+    test -s env/lib/*/site-packages/filter/web/review.js
+    rm filter-demo.html
+    "${pip[@]}" uninstall --yes online-filter
+done
