@@ -19,6 +19,7 @@ from benchmarks.corpora import (
     print_table,
     ranking_error,
 )
+from benchmarks.features import handbook_features
 
 HINGE = ("--set", "model.loss=hinge")
 
@@ -28,7 +29,7 @@ def peer_scores(name, table, bad):
         texts = peers.texts_of(table)
         return {peer: run(texts, bad) for peer, run in peers.MESSAGE_PEERS.items()}
     if name == "handbook":
-        features, seconds = peers.handbook_features(table), table["TX_DATETIME"].dt.epoch("s")
+        features, seconds = handbook_features(table), table["TX_DATETIME"].dt.epoch("s")
     else:
         features, seconds = table.drop("Time", "Class").to_numpy(), table["Time"]
     delay = 7 * 86400 if name == "handbook" else 3600

@@ -14,7 +14,7 @@ from connectors.errors import TransportError
 from connectors.rows import MAX_DEPTH
 
 _FRAME_BYTES = 5  # a zero, then the schema's id
-_NO_SUCH_SCHEMA = 40403
+_NOT_FOUND = (40401, 40402, 40403)  # a subject, a version or a schema
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -44,11 +44,13 @@ class Registry:
 
     def _fetch(self, number: int) -> Any:
         """The schema, or what is wrong with it, which is worth remembering too."""
+        if number >= 1 << 31:
+            return ValueError(f"{number} is no schema's id")
         try:
             found = self._client.get_schema(number)
             sources = list(self._with_references(found))
         except Exception as error:
-            if isinstance(error, SchemaRegistryError) and error.error_code == _NO_SUCH_SCHEMA:
+            if isinstance(error, SchemaRegistryError) and error.error_code in _NOT_FOUND:
                 return ValueError(f"the registry has no schema {number}")
             raise self._unusable(error) from error
         if found.schema_type not in (None, "AVRO"):

@@ -238,7 +238,7 @@ class _Log:
                 self._position = offset
             try:
                 found = self._consumer.poll(int(timeout * 1000)).get(self._partition, [])
-            except errors.OffsetOutOfRangeError as error:
+            except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
                 raise MissingRecordsError(f"{self._topic} has no offset {offset}") from error
         self._position = found[-1].offset + 1 if found else self._position
         return _records(record for record in found if record.offset >= offset)

@@ -94,6 +94,22 @@ def from_arrow(batch: pa.RecordBatch) -> Rows:
     return _within_limits(rows)
 
 
+def join_columns(rows: Rows, names: Sequence[str]) -> None:
+    """Add the second one's text to the first one's, after a space, and drop the second."""
+    found = [[c for c in rows.columns if c.name.lower() == name.lower()] for name in names]
+    if len(found) != 2 or not all(found):
+        return
+    rows.columns = [c for c in rows.columns if not any(c is own for own in found[0] + found[1])]
+    (_, owners, endings), *_ = found[1]
+    places = np.full(rows.count, -1)
+    places[owners] = np.arange(len(owners))
+    for name, owners, values in found[0]:
+        own = endings.take(pa.array(places[owners], mask=places[owners] < 0))
+        parts = (part.cast(pa.string()) for part in (values, own))
+        joined = pc.binary_join_element_wise(*parts, " ", null_handling="skip")
+        rows.columns.append(Column(name, owners, joined))
+
+
 def convert(column: Column, *conversions: Conversion) -> tuple[list[Column], list[Column]]:
     """The parts of a column that some conversion takes, and the single values that none does.
 

@@ -23,10 +23,10 @@ from filter.errors import UsageError
 from filter.feedback.delays import Due
 from filter.records.events import Events
 from filter.records.labels import Labels
-from filter.records.roles import Roles, overlaid
+from filter.records.roles import Role, Roles, overlaid
 from filter.records.verdicts import SCHEMA, Verdict, as_objects, verdict_table
 from filter.scoring import Scored
-from filter.settings import RoleSettings, load_settings
+from filter.settings import RoleSettings, dotted, load_settings, read_tables
 from filter.state import Snapshot, open_state, publish_state
 
 Event = Mapping[str, Any]
@@ -57,10 +57,9 @@ class Filter:
         config: Folder | None = None,
         _saved: Path | None = None,
     ) -> None:
-        base = _settings_of(_saved) if _saved else {}
-        self._settings = load_settings(
-            Path(config) if config else base, (settings or {}).items(), {}
-        )
+        given = [*(dotted(read_tables(Path(config))) if config else ()), *(settings or {}).items()]
+        base = _settings_of(_saved) if _saved else read_tables(Path(config)) if config else {}
+        self._settings = load_settings(base, given, {})
         try:
             self._mapped = msgspec.convert(roles or {}, RoleSettings)
         except msgspec.ValidationError as error:
@@ -75,7 +74,7 @@ class Filter:
         self._chosen: tuple[str, Roles] | None = None
         used = [name for name, own in self._engine.streams.items() if own.events]
         if stream or len(used) == 1:
-            self._choose(stream or used[0], Rows(0))
+            self._commit(self._choose(stream or used[0], Rows(0)))
 
     @classmethod
     def load(cls, folder: Folder, **options: Any) -> Self:
@@ -95,12 +94,15 @@ class Filter:
 
     def score_many(self, events: Iterable[Event] | Any) -> Any:
         """Verdicts in order: a list, or for a pandas, Polars or Arrow table, one of that kind."""
-        is_table = hasattr(events, "__arrow_c_stream__")
+        is_table = _is_table(events)
         with self._using():
             self._settle()
             # All are read first, so that a bad one leaves no trace of the others.
             read, done = [], 0
-            for rows in _table_rows(events) if is_table else map(self._rows, _batched(events)):
+            needed = [n for n, role in Roles(self._mapped).mapped.items() if role < Role.LABEL]
+            for rows in (
+                _table_rows(events, needed) if is_table else map(self._rows, _batched(events))
+            ):
                 read.append(self._read(rows, done))
                 done += rows.count
             nothing = Due.after(0, Labels.none())
@@ -115,8 +117,11 @@ class Filter:
     def learn_many(self, ids: Iterable[Any], labels: Iterable[Any] | None = None) -> None:
         """Ids and their labels; or label records, as a list or a table. None is no label."""
         if labels is not None:
+            ids, labels = list(ids), list(labels)
+            if len(ids) != len(labels):
+                raise UsageError(f"{len(ids)} ids, but {len(labels)} labels")
             ids = [{"id": id, "label": label} for id, label in zip(ids, labels, strict=True)]
-        is_table = hasattr(ids, "__arrow_c_stream__")
+        is_table = _is_table(ids)
         with self._using():
             self._settle()
             batches = _table_rows(ids) if is_table else map(self._rows, _batched(ids))
@@ -161,15 +166,20 @@ class Filter:
             raise UsageError(str(error)) from error
 
     def _read(self, rows: Rows, first: int) -> tuple[str, Events]:
-        name, roles = self._chosen or self._choose(None, rows)
-        return name, direct.given_events(rows, roles, first)
+        chosen = self._chosen or self._choose(None, rows)
+        events = direct.given_events(rows, chosen[1], first)
+        self._commit(chosen)
+        return chosen[0], events
+
+    def _commit(self, chosen: tuple[str, Roles]) -> None:
+        if not self._chosen:
+            name, self._chosen = chosen[0], chosen
+            self._state.roles[name] = overlaid(self._state.roles[name], self._mapped)
 
     def _choose(self, name: str | None, rows: Rows) -> tuple[str, Roles]:
         known = {own: overlaid(roles, self._mapped) for own, roles in self._state.roles.items()}
         name = direct.stream_for(name, rows, known, self._settings)
-        self._state.roles[name] = known[name]
-        self._chosen = name, Roles(known[name], self._settings.mail)
-        return self._chosen
+        return name, Roles(known[name], self._settings.mail)
 
     def _settle(self) -> None:
         """Take in the events that were scored one by one, which is quicker done together."""
@@ -181,9 +191,7 @@ class Filter:
 
 def _settings_of(folder: Path) -> dict[str, Any]:
     """Those that the state was saved with, as a settings file would give them."""
-    if not (paths := snapshots.newest_first(folder)):
-        raise UsageError(f"{folder} holds no saved state")
-    snapshot, kept = snapshots.read(paths[0], Snapshot), folder / _KEPT_SETTINGS
+    snapshot, kept = snapshots.newest_whole(folder, Snapshot)[1], folder / _KEPT_SETTINGS
     tree: dict[str, Any] = json.loads(kept.read_bytes()) if kept.exists() else {}
     tree["streams"] = {name: {} for name in snapshot.roles}
     built: dict[str, Any] = msgspec.to_builtins(
@@ -202,6 +210,8 @@ def _plain(value: Any) -> Any:
         return value.isoformat()
     if type(value).__name__ == "datetime64":
         return None if value != value else str(value.astype("M8[us]"))
+    if hasattr(value, "to_dict"):
+        return value.to_dict()
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"an event can't hold a {type(value).__name__}")
@@ -215,15 +225,23 @@ def _batched(items: Iterable[Any]) -> Iterator[list[Any]]:
     return iter(lambda: list(islice(rest, _BATCH)), [])
 
 
-def _table_rows(table: Any) -> Iterator[Rows]:
+def _is_table(items: Any) -> bool:
+    return hasattr(items, "__arrow_c_stream__") and hasattr(items, "columns")
+
+
+def _table_rows(table: Any, needed: Iterable[str] = ()) -> Iterator[Rows]:
     try:
         whole = (
-            pa.Table.from_pandas(table, preserve_index=False)
+            pa.Table.from_pandas(table, preserve_index=any(table.index.names))
             if hasattr(table, "iloc")
             else pa.table(table)
         )
-    except pa.ArrowException as error:
+    except (pa.ArrowException, ValueError) as error:
         raise UsageError(f"the table can't be read: {error}") from error
+    known = {name.lower() for name in whole.column_names}
+    for name in needed:
+        if not known & {name.lower(), name.lower().partition(".")[0]}:
+            raise UsageError(f"the table has no column {name}")
     return map(from_arrow, whole.combine_chunks().to_batches(_BATCH))
 
 

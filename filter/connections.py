@@ -1,14 +1,14 @@
 """From the settings to clients of Kafka and the schema registry."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from connectors.transport import Cluster, Connection, Topic
 from filter.errors import UsageError
-from filter.settings import Login, RegistrySettings, Settings, listed, seconds
+from filter.settings import Login, RegistrySettings, Settings, dotted, listed, seconds
 
 if TYPE_CHECKING:
     from connectors.avro import Registry
@@ -33,7 +33,7 @@ def connect(settings: Settings) -> Cluster:
         else kafka.tls,
         *(kafka.ca_file, kafka.cert_file, kafka.key_file),
         *(kafka.sasl, kafka.username, kafka.secret()),
-        dict(_dotted(kafka.options)),
+        dict(dotted(kafka.options)),
     )
     if kafka.client == "librdkafka":
         with _from_extra("fast", "kafka.client = librdkafka"):
@@ -65,15 +65,6 @@ def _check_files(login: Login) -> None:
     for file in filter(None, (login.ca_file, login.cert_file, login.key_file)):
         if not Path(file).is_file():
             raise UsageError(f"{file}: no such file")
-
-
-def _dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads a name such as linger.ms as a table."""
-    for name, value in tree.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from filter.journal import Entry, EventEntry, Journal, LabelEntry, Rows, setting
 from filter.monitoring.metrics import Metrics
 from filter.monitoring.windows import Sampled
 from filter.outbox import Outbox
+from filter.readiness import Readiness
 from filter.records.roles import Roles
 from filter.scoring import Scored
 from filter.settings import seconds
@@ -42,7 +43,7 @@ class Daemon:
         self._state, self._engine, self._transport = state, state.engine, transport
         self.settings = settings = state.settings
         self.metrics = Metrics(self.report, settings)
-        self.ready, self.stopping = threading.Event(), threading.Event()
+        self.ready, self.stopping = Readiness(), threading.Event()
         self._streams = {settings.stream_topic(name): name for name in settings.streams}
         self._feedback = settings.topic("feedback")
         self._roles = {name: Roles(roles, settings.mail) for name, roles in state.roles.items()}
@@ -68,7 +69,7 @@ class Daemon:
             while not self.stopping.is_set():
                 self.step(subscription)
         finally:
-            self.ready.clear()
+            self.ready.is_open = False
         self._work([])
         self._save()
         if self._saving:
@@ -79,7 +80,7 @@ class Daemon:
         if self._journal.lag:
             logger.info("Catching up with %d journal records", self._journal.lag)
         for _ in range(3):  # Each round has less left to do.
-            self._catch_up()
+            self.catch_up()
             self._journal.find_end()
         if not self.stopping.is_set():
             self._agree_on_settings()
@@ -89,7 +90,7 @@ class Daemon:
         inputs = [*self._streams, self._feedback]
         logger.info("Reading %s", ", ".join(inputs))
         subscription = self._transport.subscribe(inputs, self.settings.kafka.group)
-        self.ready.set()
+        self.ready.is_open = True
         return subscription
 
     def step(self, subscription: Subscription) -> None:
@@ -97,12 +98,13 @@ class Daemon:
         records = subscription.poll(self.settings.kafka.batch, _POLL_SECONDS)
         self._backlogs = subscription.backlogs()
         # A worker that is behind takes no more input, which then waits in Kafka.
-        self._catch_up()
+        self.catch_up()
         self._engine.rules.reload()
         if self._work(records):
-            subscription.commit(records)  # 4. The records won't come again.
+            with self.ready.waiting_for_kafka():
+                subscription.commit(records)  # 4. The records won't come again.
             self._heard_at = time.monotonic()
-            self.ready.set()
+            self.ready.is_open = True
         elif time.monotonic() - self._heard_at >= _PROBE_SECONDS:
             self._probe()
         self._save_if_due()
@@ -124,7 +126,7 @@ class Daemon:
         unsaved = self._journal.offset != self._saved_offset or self._is_saving()
         return {
             "streams": streams,
-            "ready": self.ready.is_set(),
+            "ready": bool(self.ready),
             "lag": {topic: self._lag(topic) for topic in [*self._streams, self._feedback]},
             "early_labels": self._engine.early.count,
             "journal_offset": self._journal.offset,
@@ -162,7 +164,8 @@ class Daemon:
             with self._lock:
                 for name, flights in answered.items():
                     self._engine.in_flight[name].land(flights)
-            outbox.publish(self._transport, self.settings, self.metrics)  # 3. Verdicts are out.
+            with self.ready.waiting_for_kafka():  # 3. The verdicts are out.
+                outbox.publish(self._transport, self.settings, self.metrics)
         self.metrics.time_verdicts(records)
         return True
 
@@ -218,7 +221,8 @@ class Daemon:
 
     def _learn(self, entries: list[tuple[Entry, bytes]], outbox: Outbox) -> None:
         """Journal the entries, and apply each in its turn among those of other workers."""
-        offsets = self._journal.append([value for _, value in entries])
+        with self.ready.waiting_for_kafka():
+            offsets = self._journal.append([value for _, value in entries])
         for (entry, _), offset in zip(entries, offsets, strict=True):
             self._follow_to(offset)
             verdicts, refused = self._apply(entry)
@@ -229,20 +233,22 @@ class Daemon:
 
     def _follow_to(self, offset: int) -> None:
         while self._journal.offset < offset:
-            if entry := self._journal.next(_POLL_SECONDS):
-                self._apply(entry)
+            self._apply(self._next_entry())
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         """Apply what is at hand, and wait for whatever else is known to be there."""
-        patience = time.monotonic() + seconds(self.settings.kafka.connect_timeout)
-        while not self.stopping.is_set():
-            if entry := self._journal.next(_POLL_SECONDS if self._journal.lag else 0):
-                self._apply(entry)
-                self._save_if_due()
-            if not self._journal.lag:
-                return
-            if not entry and time.monotonic() > patience:
+        if not self._journal.lag and (entry := self._journal.next(0)):
+            self._apply(entry)
+        while self._journal.lag and not self.stopping.is_set():
+            self._apply(self._next_entry())
+            self._save_if_due()
+
+    def _next_entry(self) -> Entry:
+        """One that is known to be there."""
+        with self.ready.waiting_for_kafka():
+            while not (entry := self._journal.next(_PROBE_SECONDS)):
                 self._journal.find_end()  # It fails if Kafka has gone.
+        return entry
 
     def _apply(self, entry: Entry) -> Answer:
         engine = self._engine
@@ -256,7 +262,8 @@ class Daemon:
                 return Answer(None, engine.learn(entry.batch))
             try:
                 engine.retune(entry.changes)
-                logger.info("From here on, learning has %s", entry.changes)
+                for key, value in entry.changes.items():
+                    logger.info("From here on, %s = %s", key, value)
             except UsageError as error:  # Every worker finds the same.
                 logger.error("A change of settings is left out: %s", error)
             return Answer(None, [])
@@ -266,9 +273,9 @@ class Daemon:
             self._journal.find_end()
         except TransportError as error:
             logger.warning("Kafka at %s doesn't answer: %s", self.settings.kafka.brokers, error)
-            self.ready.clear()
+            self.ready.is_open = False
         else:
-            self.ready.set()
+            self.ready.is_open = True
         self._heard_at = time.monotonic()
 
     def _is_saving(self) -> bool:

@@ -6,15 +6,19 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from connectors.rows import from_json
 from filter import direct
 from filter.batches import size
 from filter.cases import Queue, head_of_queue
 from filter.errors import BusyError
 from filter.explain import explain
+from filter.readiness import Readiness
 from filter.records.roles import Roles
 from filter.records.verdicts import Verdict, as_objects, verdict_table
 from filter.scoring import Scored
 from filter.state import State
+
+_LABEL_BYTES = 16 << 10
 
 
 class Labelling(NamedTuple):
@@ -23,9 +27,9 @@ class Labelling(NamedTuple):
 
 
 class Desk:
-    def __init__(self, state: State, lock: threading.Lock, is_open: threading.Event) -> None:
+    def __init__(self, state: State, lock: threading.Lock, ready: Readiness) -> None:
         self._state, self._engine, self._settings = state, state.engine, state.settings
-        self._lock, self._is_open = lock, is_open
+        self._lock, self._ready = lock, ready
         self._roles = {name: Roles(own, state.settings.mail) for name, own in state.roles.items()}
         self._answered: dict[str, list[Scored]] = {}
         self._labellings: list[Labelling] = []
@@ -45,7 +49,7 @@ class Desk:
 
     def label(self, payloads: list[bytes]) -> Future[None]:
         """It is done once the feedback topic has the labels."""
-        labels = direct.given_labels(direct.parse(payloads, self._settings), self._settings)
+        labels = direct.given_labels(from_json(payloads, _LABEL_BYTES), self._settings)
         ids = labels.ids.to_strings().cast(pa.binary())
         labelling = Labelling(list(zip(ids.to_pylist(), payloads, strict=True)), Future())
         labelling.stored.set_running_or_notify_cancel()
@@ -69,7 +73,7 @@ class Desk:
         return taken
 
     def _admit(self, count: int) -> None:
-        if not self._is_open.is_set():
+        if not self._ready:
             raise BusyError("the worker is catching up, stopping, or without Kafka")
         if self._waiting and self._waiting + count > self._settings.http.queue:
             raise BusyError("too many events wait for the journal")

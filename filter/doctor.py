@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from connectors.errors import ConnectorError
-from connectors.transport import Cluster, TopicFacts
+from connectors.transport import Cluster, Log, TopicFacts
 from filter import snapshots
 from filter.connections import connect, registry, topics
 from filter.decisions.rules import Rules
 from filter.errors import FilterError
 from filter.intake import read_labels, rows_of
-from filter.journal import check_reach
+from filter.journal import open_record, position_in
 from filter.packing import DamagedError
 from filter.records.decoding import decode_events
 from filter.records.roles import Role, Roles, overlaid
@@ -57,6 +57,7 @@ def _state(folder: Path, settings: Settings) -> tuple[Snapshot | None, list[Find
         try:
             snapshot = snapshots.read(path, Snapshot)
             snapshot.check(settings, folder)
+            snapshot.check_ledger(folder, folder)
         except DamagedError:
             level: Literal["warning", "problem"] = "problem" if path == paths[-1] else "warning"
             findings.append(Finding(level, "state", f"{path} is damaged"))
@@ -124,11 +125,16 @@ def _cluster(cluster: Cluster, settings: Settings, snapshot: Snapshot | None) ->
             elif name == settings.topic("feedback"):
                 yield _labels(cluster, settings)
             elif name == settings.topic("journal"):
-                check_reach(
-                    snapshot.position if snapshot else Position(), cluster.log(name).bounds()
-                )
+                _check_journal(cluster.log(name), snapshot, settings)
         except (ConnectorError, FilterError) as error:
             yield Finding("problem", name, str(error))
+
+
+def _check_journal(log: Log, snapshot: Snapshot | None, settings: Settings) -> None:
+    position = position_in(bounds := log.bounds(), snapshot.position if snapshot else Position())
+    if position.offset < bounds.end:
+        for record in log.read(position.offset, seconds(settings.kafka.connect_timeout))[:1]:
+            open_record(record.value or b"", position, settings)
 
 
 def _shape(facts: TopicFacts) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.files import Expected, Reader, Reading, open_readers
+from connectors.files import Expected, MailReader, Reader, Reading, open_readers
 from connectors.rows import Problem, Rows
 from filter.batches import Array, Batch, concat, size, take
 from filter.errors import UsageError
@@ -38,11 +38,14 @@ class Page(NamedTuple):
 
 
 def reading(
-    expected: Callable[[str], Expected], settings: Settings, numbered: bool = False
+    expected: Callable[[str], Expected],
+    settings: Settings,
+    numbered: bool = False,
+    time_parts: tuple[str, ...] = (),
 ) -> Reading:
     given = msgspec.structs.asdict(settings.input)
     del given["order"]
-    return Reading(expected, settings.limits.record_bytes, numbered, **given)
+    return Reading(expected, settings.limits.record_bytes, numbered, time_parts, **given)
 
 
 def _readers(paths: Sequence[Path], roles: Roles, settings: Settings) -> list[Reader]:
@@ -50,7 +53,7 @@ def _readers(paths: Sequence[Path], roles: Roles, settings: Settings) -> list[Re
         return _EXPECTED.get(roles.of(name), Expected.TEXT)
 
     numbered = bool(roles.mapped) and all(map(str.isdecimal, roles.mapped))
-    return open_readers(paths, reading(expected, settings, numbered))
+    return open_readers(paths, reading(expected, settings, numbered, roles.time_parts))
 
 
 class EventFiles:
@@ -105,7 +108,7 @@ class EventFiles:
                 values = label_records.label_values(rows, aside[Role.LABEL])
                 losses = label_records.losses(rows, aside[Role.LOSS])
                 raise_first_problem(reader, done, rows)
-                checked = self._order == "check" and reader.has_own_order
+                checked = self._order == "check" and not isinstance(reader, MailReader)
                 if checked and (row := timeline.first_step_back(events.times)) is not None:
                     raise reader.error(done + row, _OUT_OF_ORDER)
                 self.tally += tally
@@ -171,7 +174,9 @@ def choose_stream(
     def found() -> set[Role]:
         given = (stream.roles for stream in settings.streams.values())
         roles = Roles(overlaid(overlaid(*given), mapped))
-        with closing(_readers(paths, roles, settings)[0].batches()) as batches:
+        if isinstance(reader := _readers(paths, roles, settings)[0], MailReader):
+            return {Role.MAIL}
+        with closing(reader.batches()) as batches:
             return roles_in(next(batches, (0, Rows(0)))[1], roles)
 
     return usual_stream(name, settings, found)

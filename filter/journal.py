@@ -1,5 +1,6 @@
 """The journal: the one log of scored events and labels that every worker learns from."""
 
+import hashlib
 import logging
 from collections import deque
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from filter.feedback.backlogs import Progress
 from filter.packing import DamagedError, pack, unpack
 from filter.records.labels import Labels
 from filter.scoring import Scored
-from filter.settings import first_conflict
+from filter.settings import Settings, first_conflict
 from filter.snapshots import FORMAT_VERSION
 from filter.state import Position, State
 
@@ -56,6 +57,7 @@ class _Envelope(msgspec.Struct):
     base: str | None  # None from a writer that holds no state
     learning: dict[str, Any]
     entry: bytes
+    blind: bool = False  # Its writer had seen no record, so another may have come first.
 
 
 def settings_record(changes: dict[str, Any]) -> bytes:
@@ -70,20 +72,51 @@ def _unwrap(envelope: _Envelope) -> Entry:
     return unpack(envelope.entry, Entry)  # type: ignore[arg-type]
 
 
-def check_reach(position: Position, bounds: LogBounds) -> None:
-    """Refuse a journal that doesn't go on from this position. An empty one can."""
+def position_in(bounds: LogBounds, position: Position) -> Position:
+    """Where a state stands in this journal. For one that is new to it, that is the start."""
     identity, start, end = bounds
     if position.journal not in (None, identity):
-        if end:
-            raise StateError(
-                "the state follows another journal. Check kafka.brokers, or move the state folder "
-                "away to rebuild it from this journal"
-            )
-    elif not start <= position.offset <= end:
+        # Named after all that it holds, so that workers with equal states agree.
+        past = f"{position.base} {position.journal} {position.offset}"
+        base = hashlib.sha256(past.encode()).hexdigest()[:32] if position.offset else position.base
+        position = Position(base)
+    if not start <= position.offset <= end:
         raise StateError(
             f"the state needs the journal from offset {position.offset}, but it holds {start} to "
-            f"{end}. {_USE_A_SEED}"
+            f"{end}. Check kafka.brokers and kafka.topic_prefix. {_USE_A_SEED}"
         )
+    return Position(position.base, identity, position.offset)
+
+
+def open_record(
+    value: bytes, position: Position, settings: Settings
+) -> tuple[Entry, dict[str, Any]]:
+    """The entry at this position, and its writer's learning settings."""
+    where = f"the journal's record {position.offset}"
+    try:
+        envelope = msgspec.msgpack.decode(value, type=_Envelope)
+        if envelope.version != FORMAT_VERSION:
+            raise StateError(f"{where} has format {envelope.version}, not {FORMAT_VERSION}")
+        entry = _unwrap(envelope)
+    except (msgspec.DecodeError, DamagedError) as error:
+        raise StateError(f"{where} is not one that filter wrote: {error}") from error
+    is_foreign = envelope.base not in (None, position.base)
+    conflict = first_conflict(settings.learning(), envelope.learning)
+    if (is_foreign or conflict) and envelope.blind and position.offset:
+        return SettingsEntry({}), {}  # Its writer has stopped at record 0, and published nothing.
+    if is_foreign:
+        raise StateError(
+            f"{where} builds on other state than this worker's. Check kafka.brokers and "
+            f"kafka.topic_prefix. {_USE_A_SEED}"
+        )
+    if conflict:
+        raise StateError(
+            f"{where} was written with {conflict}. Set it back. To change it, start a new group "
+            "with another kafka.topic_prefix"
+        )
+    if isinstance(entry, EventEntry) and entry.stream not in settings.streams:
+        raise StateError(f"{where} has the stream {entry.stream}. Add it to this worker's settings")
+    return entry, envelope.learning
 
 
 class Journal:
@@ -92,8 +125,10 @@ class Journal:
     def __init__(self, log: Log, state: State) -> None:
         self._log, self._state = log, state
         self._unread: deque[Record] = deque()
-        self._end = 0
-        self._attach()
+        bounds, followed = log.bounds(), state.position.journal
+        state.position, self._end = position_in(bounds, state.position), bounds.end
+        if followed not in (None, bounds.identity):
+            logger.warning("The journal is new to this state, which becomes its starting point")
 
     @property
     def offset(self) -> int:
@@ -110,7 +145,8 @@ class Journal:
     def split(self, entry: Rows) -> Iterator[tuple[Rows, bytes | None]]:
         """Parts that each fit a record, with that record. One row that doesn't fit has None."""
         base, learning = self._state.position.base, self._state.engine.settings.learning()
-        value = msgspec.msgpack.encode(_Envelope(FORMAT_VERSION, base, learning, pack(entry)))
+        envelope = _Envelope(FORMAT_VERSION, base, learning, pack(entry), blind=not self.offset)
+        value = msgspec.msgpack.encode(envelope)
         if len(value) <= MAX_RECORD_BYTES or size(entry.batch) == 1:
             yield entry, value if len(value) <= MAX_RECORD_BYTES else None
             return
@@ -133,50 +169,18 @@ class Journal:
                 self._unread += self._log.read(self.offset, timeout)
             except MissingRecordsError as error:
                 lost = f"the journal no longer holds offset {self.offset}"
-                raise StateError(f"{lost}. {_USE_A_SEED}") from error
+                advice = "If it was made anew, restart this worker. Otherwise it is too far behind"
+                raise StateError(f"{lost}. {advice}. {_USE_A_SEED}") from error
         if not self._unread:
             return None
         if self._unread[0].offset != self.offset:
             raise StateError(f"the journal has a gap at offset {self.offset}. {_USE_A_SEED}")
         self._end = max(self._end, self._unread[-1].offset + 1)
-        return self._open(self._unread[0].value or b"")
+        engine, value = self._state.engine, self._unread[0].value or b""
+        entry, learning = open_record(value, self._state.position, engine.settings)
+        if not self.offset:  # Whoever writes first sets the group's settings.
+            engine.retune(learning)
+        return entry
 
     def step_past(self) -> None:
         self._state.position.offset += 1
-
-    def _attach(self) -> None:
-        position, bounds = self._state.position, self._log.bounds()
-        check_reach(position, bounds)
-        if position.journal not in (None, bounds.identity):
-            logger.warning("The journal is new, so it starts from what the state has learned")
-            position.branch()
-            position.offset = 0
-        if position.journal != bounds.identity:
-            position.journal = bounds.identity
-            if position.base:
-                self._state.save()  # Records will name this base, so it must outlive a crash.
-        self._end = bounds.end
-
-    def _open(self, value: bytes) -> Entry:
-        where, engine = f"the journal's record {self.offset}", self._state.engine
-        try:
-            envelope = msgspec.msgpack.decode(value, type=_Envelope)
-            if envelope.version != FORMAT_VERSION:
-                raise StateError(f"{where} has format {envelope.version}, not {FORMAT_VERSION}")
-            entry = _unwrap(envelope)
-        except (msgspec.DecodeError, DamagedError) as error:
-            raise StateError(f"{where} is not one that filter wrote: {error}") from error
-        if envelope.base not in (None, self._state.position.base):
-            raise StateError(
-                f"{where} builds on other state than {self._state.folder} holds. {_USE_A_SEED}"
-            )
-        if conflict := first_conflict(engine.settings.learning(), envelope.learning):
-            raise StateError(
-                f"{where} was written with {conflict}. Set it back. To change it, start a new "
-                "group with another kafka.topic_prefix"
-            )
-        if isinstance(entry, EventEntry) and entry.stream not in engine.streams:
-            raise StateError(f"{where} has the stream {entry.stream}, and the settings don't")
-        if not self.offset:  # Whoever writes first sets the group's settings.
-            engine.retune(envelope.learning)
-        return entry

@@ -3,10 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
+from connectors.errors import TransportError
 from connectors.transport import Transport
 from connectors.writers import json_objects
 from filter.dead_letters import DeadLetter
 from filter.desk import Labelling
+from filter.errors import BusyError
 from filter.monitoring.metrics import Metrics
 from filter.settings import Settings
 
@@ -29,11 +31,14 @@ class Outbox:
             audits = np.flatnonzero(table["audit"].is_valid())
             send(topic("audits"), [records[row] for row in audits])
         send(topic("dead-letters"), map(DeadLetter.key_and_value, self.letters))
-        for labelling in self._labellings:
-            send(topic("feedback"), labelling.records)
         transport.flush()
-        for labelling in self._labellings:
-            labelling.stored.set_result(None)
+        for records, stored in self._labellings:
+            try:
+                send(topic("feedback"), records)
+                transport.flush()
+                stored.set_result(None)
+            except TransportError as error:  # The caller still has them.
+                stored.set_exception(BusyError(str(error)))
         for stream, table in self.verdicts:
             for count in table["action"].value_counts().to_pylist():
                 metrics.verdicts.labels(stream, count["values"]).inc(count["counts"])

@@ -19,7 +19,7 @@ from filter.batches import Array
 from filter.history import raise_first_problem, reading
 from filter.records import values
 from filter.records.labels import BAD, SPELLINGS, UNKNOWN
-from filter.records.roles import SINGLE, Role, Roles
+from filter.records.roles import Role, Roles
 from filter.settings import RoleSettings, Settings
 
 _SAMPLE_ROWS, _SAMPLE_BYTES, _TRIED = 200_000, 50 << 20, 2000
@@ -30,6 +30,16 @@ _HINTS = {
     Role.ID: r"(^|[ _.-])(id|ref|reference|uuid|key|no|num|number)$",
     Role.ENTITY: r"card|account|customer|user|client|merchant|shop|terminal|device|mail|sender",
     Role.CATEGORY: r"code|zip|postal|mcc|(^|[ _.])bin$|type|kind|category|country",
+}
+_STRONG = {
+    Role.LABEL: r"^(is|has)?[ _.]?(label|class|target|fraud|spam|chargeback)",
+    Role.AMOUNT: r"amount|amt",
+    Role.ID: r"trans|tx|payment|order|message|comment|event",
+}
+_AGAINST = {
+    Role.LABEL: r"prior|prev|past|flagged|predict|suspect",
+    Role.AMOUNT: r"orders|count|items|num|refund|avg|average|balance|fee",
+    Role.TIME: r"account|birth|signup|expir|updated",
 }
 _SINGLE = {
     Role.LABEL: "says bad or good",
@@ -62,16 +72,30 @@ class _Sample:
         is_numeric = len(numbers.rows) == self.count and not matches(head.values, r"^0\d").any()
         self.numbers = numbers.values.to_numpy() if is_numeric else None
         dates = [] if is_numeric else Dates(None, lambda _: iter([texts])).read(notes, head)
-        times = sum(len(part.rows) for date in dates for part in values.as_times(Rows(0), date))
-        self.is_date = times == len(head.rows) and not matches(head.values, r"^\d*$").all()
+        parts = [part for date in dates for part in values.as_times(Rows(0), date)]
+        times = values.dense(Rows(int(rows[-1]) + 1), parts, np.nan)[head.rows]
+        steps = np.diff(times if self.numbers is None else self.numbers)
+        self.rises = bool(len(steps) and max((steps >= 0).mean(), (steps <= 0).mean()) > 0.9)
+        self.has_clock = bool(matches(head.values, ":").any()) or is_numeric
+        self.is_clock = bool(
+            self.count and matches(head.values, r"(?i)^\d\d?:[\d:.]+( ?[ap]m)?$").all()
+        )
+        self.is_date = not np.isnan(times).any() and not matches(head.values, r"^\d*$").all()
         self.is_prose = matches(head.values, r"\S \S+ \S").mean() > 0.5 if self.count else False
         self.is_mail = bool(matches(head.values, r"(?im)^(received|from|subject): ").all())
         words = pc.unique(pc.utf8_lower(pc.unique(column.values)[:20])).to_pylist()
         self.is_flag = {SPELLINGS.get(word) for word in words} == {1, -1}
 
-    def hints_at(self, role: Role) -> bool:
+    def hint(self, role: Role) -> int:
+        """How much its name speaks for the role."""
         snake = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.name).lower()
-        return bool(re.search(_HINTS[role], snake))
+        strong, against = (
+            bool(re.search(own.get(role, "$^"), snake)) for own in (_STRONG, _AGAINST)
+        )
+        return bool(re.search(_HINTS[role], snake)) * (1 + strong) - 2 * against
+
+    def hints_at(self, role: Role) -> bool:
+        return self.hint(role) > 0
 
 
 def propose(path: Path, settings: Settings) -> tuple[int, dict[str, Proposed]]:
@@ -80,18 +104,21 @@ def propose(path: Path, settings: Settings) -> tuple[int, dict[str, Proposed]]:
         count, samples = _read(path, settings, numbered=False)
     except NoHeaderError:
         count, samples = _read(path, settings, numbered=True)
-    singles = _single_roles(samples, count)
-    proposed = {own.name: singles.get(own.name) or _other_role(own, count) for own in samples}
-    for sample in samples:
-        if proposed[sample.name].role == Role.LABEL:
-            labels = np.zeros(count, int)
-            words = pc.utf8_lower(sample.column.values).to_pylist()
-            labels[sample.column.rows] = [SPELLINGS.get(word, UNKNOWN) for word in words]
-            for other in samples:
-                role = proposed[other.name].role
-                if role not in (*SINGLE, Role.MAIL) and (leak := _leak(other, role, labels)):
-                    proposed[other.name] = Proposed(Role.IGNORE, leak, is_leak=True)
-    return count, proposed
+    proposed = _choose(Role.LABEL, samples, count)
+    for label in [own for own in samples if own.name in proposed]:
+        labels, words = np.zeros(count, int), pc.utf8_lower(label.column.values).to_pylist()
+        labels[label.column.rows] = [SPELLINGS.get(word, UNKNOWN) for word in words]
+        for other in samples:
+            if (
+                other is not label
+                and other.count
+                and not other.is_mail
+                and (leak := _leak(other, labels))
+            ):
+                proposed[other.name] = Proposed(Role.IGNORE, leak, is_leak=True)
+    for role in (Role.TIME, Role.ID, Role.AMOUNT):
+        proposed |= _choose(role, [own for own in samples if own.name not in proposed], count)
+    return count, {own.name: proposed.get(own.name) or _other_role(own, count) for own in samples}
 
 
 def _read(path: Path, settings: Settings, numbered: bool) -> tuple[int, list[_Sample]]:
@@ -121,21 +148,21 @@ def _read(path: Path, settings: Settings, numbered: bool) -> tuple[int, list[_Sa
     ]
 
 
-def _single_roles(samples: list[_Sample], count: int) -> dict[str, Proposed]:
-    """Of the columns that could take such a role, the first whose name hints at it."""
-    named, chosen = Roles(RoleSettings()), dict[str, Proposed]()
-    for role, why in _SINGLE.items():
-        ranked = [
-            (named.of(own.name) != role, not own.hints_at(role), place)
-            for place, own in enumerate(samples)
-            if own.name not in chosen and (named.of(own.name) == role or _fits(own, role, count))
-        ]
-        if ranked:
-            _, is_guess, place = min(ranked)
-            chosen[samples[place].name] = Proposed(
-                role, why + ", though its name doesn't say so" * is_guess
-            )
-    return chosen
+def _choose(role: Role, samples: list[_Sample], count: int) -> dict[str, Proposed]:
+    """Of the columns that could take a role that only one can have, the likeliest."""
+    named = Roles(RoleSettings())
+    fitting = [own for own in samples if _fits(own, role, count)]
+    if role != Role.TIME:  # A column named time may hold only the time of day.
+        fitting = [own for own in samples if named.of(own.name) == role] or fitting
+    if not fitting:
+        return {}
+    best, *others = sorted(
+        fitting, key=lambda own: (role == Role.TIME and not own.rises, -own.hint(role))
+    )
+    why = _SINGLE[role] + ", though its name doesn't say so" * (best.hint(role) <= 0)
+    why += f"; so does {others[0].name!r}" if others else ""
+    clocks = [own for own in samples if role == Role.TIME and own.is_clock and not best.has_clock]
+    return {own.name: Proposed(role, why) for own in [best, *clocks[:1]]}
 
 
 def _fits(sample: _Sample, role: Role, count: int) -> bool:
@@ -164,7 +191,7 @@ def _other_role(sample: _Sample, count: int) -> Proposed:
         return Proposed(Role.MAIL, "holds whole mails")
     if sample.is_prose and sample.distinct > _FEW:
         return Proposed(Role.TEXT, "holds sentences")
-    if sample.is_date:
+    if sample.is_date or sample.is_clock:
         return Proposed(Role.IGNORE, "a second time, which may have been set later")
     is_whole = sample.numbers is None or bool((sample.numbers % 1 == 0).all())
     is_name = is_whole and (
@@ -183,19 +210,20 @@ def _other_role(sample: _Sample, count: int) -> Proposed:
     return Proposed(Role.NUMBER, f"from {sample.numbers.min():g} to {sample.numbers.max():g}")
 
 
-def _leak(sample: _Sample, role: Role, labels: Array) -> str | None:
+def _leak(sample: _Sample, labels: Array) -> str | None:
     """A column gives the label away if, by itself, it finds most bad events and next to no good."""
     known, groups = labels != UNKNOWN, np.zeros(len(labels), int)
     bad = (labels == BAD)[known]
     if min(bad.sum(), (~bad).sum()) < 5:
         return None
-    groups[sample.column.rows] = 1
-    if sample.distinct <= _FEW:
-        groups[sample.column.rows] += sample.column.values.dictionary_encode().indices.to_numpy()
+    # Among many values, the commonest may stand for none, and all others for some.
+    kinds = sample.column.values.dictionary_encode().indices.to_numpy()
+    is_many = sample.distinct > _FEW
+    groups[sample.column.rows] = 1 + (kinds != np.bincount(kinds).argmax() if is_many else kinds)
     sizes, bads = np.bincount(groups[known]), np.bincount(groups[known], bad)
     pure = (bads >= 0.99 * sizes) & (sizes >= 5)
     found = bads[pure].sum() / bad.sum()
-    if role == Role.NUMBER and sample.numbers is not None:
+    if sample.numbers is not None and not (sample.rises or sample.hint(Role.AMOUNT) > 0):
         for sign in (1, -1):
             ranks = np.full(len(labels), -np.inf)
             ranks[sample.column.rows] = sign * sample.numbers

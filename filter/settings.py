@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -91,7 +91,7 @@ class InputSettings(Section, frozen=True):
     """What settles a file that can be read in more than one way."""
 
     encoding: str = "utf-8"
-    dates: Literal["day-first", "month-first", "epoch", "spreadsheet"] | None = None
+    dates: Literal["day-first", "month-first", "year-first", "epoch", "spreadsheet"] | None = None
     decimal: Literal[".", ","] | None = None
     order: Literal["check", "sort", "keep"] = "check"
     sheet: str | None = None
@@ -174,7 +174,8 @@ class MailSettings(Section, frozen=True):
     # Learning another filter's verdict would only copy its mistakes, and a sender can forge it.
     skip_headers: Fields = (
         "x-spam,x-bogosity,x-rspamd,x-dspam,x-crm114,x-barracuda-spam,x-proofpoint-spam,"
-        "x-forefront-antispam,x-microsoft-antispam,x-ms-exchange-organization-scl"
+        "x-forefront-antispam,x-microsoft-antispam,x-ms-exchange-organization-scl,"
+        "x-gmail-labels"
     )
 
 
@@ -310,7 +311,7 @@ def load_settings(
     """Lay dotted keys over a file or its tables; by default, over filter.toml if there is one."""
     if source is None:
         source = DEFAULT_FILE if DEFAULT_FILE.exists() else {}
-    tree = _read(source) if isinstance(source, Path) else source
+    tree = read_tables(source) if isinstance(source, Path) else source
     # Only the file can do away with the default streams.
     tree.setdefault("streams", {name: {} for name in Settings().streams})
     from_environment = [
@@ -330,6 +331,15 @@ def read_secret(value: str | None, file: str | None) -> str | None:
         raise UsageError(f"{file}: {getattr(error, 'strerror', 'not UTF-8 text')}") from None
 
 
+def dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested tables as dotted keys with their values."""
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from dotted(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
 def listed(value: str | list[str]) -> list[str]:
     items = value.split(",") if isinstance(value, str) else value
     return [item.strip() for item in items if item.strip()]
@@ -346,7 +356,7 @@ def _checked(tree: dict[str, Any]) -> Settings:
         raise UsageError(_in_our_words(str(error))) from error
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_tables(file: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(file.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:

@@ -3,11 +3,12 @@
 import logging
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from connectors.writers import replacing, sync
-from filter.errors import StateError
+from filter.errors import StateError, UsageError
 from filter.packing import DamagedError, pack_into, unpack
 
 logger = logging.getLogger(__name__)
@@ -45,6 +46,14 @@ def read(path: Path, kind: type[Value]) -> Value:
     if int(header[1]) != FORMAT_VERSION:
         raise StateError(f"{path} has format {int(header[1])}; this release reads {FORMAT_VERSION}")
     return unpack(data[header.end() :], kind)
+
+
+def newest_whole(folder: Path, kind: type[Value]) -> tuple[Path, Value]:
+    """Changes nothing in the folder."""
+    for path in newest_first(folder):
+        with suppress(DamagedError, FileNotFoundError):
+            return path, read(path, kind)
+    raise UsageError(f"{folder} holds no whole snapshot to start from")
 
 
 def recover(folder: Path, kind: type[Value]) -> Value | None:

@@ -20,7 +20,7 @@ from filter import snapshots
 from filter.engine import Engine
 from filter.errors import StateError, UsageError
 from filter.feedback.backlogs import Backlogs
-from filter.feedback.ledger import Extent
+from filter.feedback.ledger import Extent, check_files
 from filter.packing import DamagedError
 from filter.records.labels import Labels
 from filter.records.roles import overlaid
@@ -65,8 +65,16 @@ class Snapshot(msgspec.Struct):
             )
         if lost := self.streams.keys() - settings.streams.keys():
             raise UsageError(
-                f"the state in {folder} has the stream {min(lost)}, and the settings don't"
+                f"the state in {folder} has the stream {min(lost)}, so the settings must keep it"
             )
+
+    def check_ledger(self, folder: Path, named: Path) -> None:
+        """Refuse a ledger that lacks rows. Changes nothing."""
+        try:
+            for name, stream in self.streams.items():
+                check_files(folder / _LEDGER, name, stream.extent)
+        except DamagedError as error:
+            raise StateError(f"the ledger in {named} is damaged: {error}") from error
 
 
 class State:
@@ -140,6 +148,7 @@ def open_state(folder: Path, settings: Settings, seed: Path | None = None) -> It
     with _locked(folder):
         try:
             if seed and not snapshots.newest_first(folder):
+                snapshots.newest_whole(seed, Snapshot)[1].check(settings, seed)
                 _copy(seed, folder)
             with closing(State(folder, settings)) as state:
                 state.restore()
@@ -197,9 +206,8 @@ def _locked(folder: Path) -> Iterator[None]:
 
 def _copy(source: Path, target: Path) -> None:
     """A worker may be using the source, since a ledger only grows past its newest snapshot."""
-    if not (newest := snapshots.newest_first(source)[:1]):
-        raise UsageError(f"{source} holds no snapshot to start from")
-    draft = Path(shutil.copyfile(newest[0], target / f".{newest[0].stem}.tmp"))
+    newest, snapshot = snapshots.newest_whole(source, Snapshot)
+    draft = Path(shutil.copyfile(newest, target / f".{newest.stem}.tmp"))
     shutil.rmtree(target / _LEDGER)
     (target / _LEDGER).mkdir(0o700)
     for segment in sorted(source.glob(f"{_LEDGER}/*/*.seg")):
@@ -209,4 +217,5 @@ def _copy(source: Path, target: Path) -> None:
             shutil.copyfile(segment, twin)
     for path in [draft, *(target / _LEDGER).rglob("*")]:
         sync(path)
-    draft.rename(target / newest[0].name)
+    snapshot.check_ledger(target, source)
+    draft.rename(target / newest.name)

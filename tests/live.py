@@ -58,7 +58,7 @@ def live(loop=True, **settings):
         with serving(daemon, f"127.0.0.1:{port}"):
             thread.start()
             try:
-                assert daemon.ready.wait(60)
+                wait_for(lambda: daemon.ready)
                 yield Live(daemon, transport, port)
             finally:
                 daemon.stopping.set()

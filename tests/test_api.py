@@ -109,6 +109,21 @@ def test_it_loads_what_replay_saved():
     assert (verdict.action != "allow", verdict.reasons[0].weight > 0) == (True, True)
 
 
+def test_a_named_index_is_a_column_and_a_mapped_one_must_be_there():
+    frame = pd.DataFrame({"id": ["a"], "total": [5]})
+    with Filter(roles={"amount": "total"}, settings=SMALL) as model:
+        assert model.score_many(frame.set_index("id"))["id"].tolist() == ["a"]
+        assert model.score(frame.iloc[0]).id == "a"
+        with pytest.raises(UsageError, match="no column total"):
+            model.score_many(frame[["id"]])
+
+
+def test_a_refused_first_event_does_not_choose_the_stream(model):
+    with pytest.raises(UsageError):
+        model.score({"amount": "lots"})
+    assert model.score({"text": "hello"}).stream == "messages"
+
+
 def test_wrong_input_is_an_error_that_changes_nothing(model):
     with pytest.raises(UsageError, match="item 1: amount: 'lots' is not a number"):
         model.score_many([{"id": 1, "amount": 1}, {"amount": "lots"}])

@@ -117,8 +117,9 @@ def test_avro_is_read_as_the_same_json_is(url, payment):
         (framed(3, b"\2x\2" * 300_000), "recursive"),
         (framed(4, b"\2x" + b"\xfe" * 8 + b"\1"), "list of empty values"),
         (framed(5, b""), "only Avro is read"),
+        (framed(2**32 - 1, b""), "no schema's id"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_record_that_is_at_fault_is_a_dead_letter(url, payment, value, cause):
     _, sources, (letter,) = read([value, payment, {"id": "json"}], registry__url=url, **LOGIN)

@@ -105,15 +105,33 @@ def test_a_worker_with_other_learning_settings_stops():
         work(transport, "other", model__loss="hinge")
 
 
-def test_state_carries_over_to_an_empty_journal_but_not_to_a_used_one():
-    first, empty, used = MemoryTransport(), MemoryTransport(), MemoryTransport()
-    for number, transport in enumerate((first, empty, used)):
+def test_equal_states_carry_over_to_a_new_journal_and_a_look_at_one_changes_nothing():
+    first, new, mistyped = MemoryTransport(), MemoryTransport(), MemoryTransport()
+    for number, transport in enumerate((first, new)):
         send(transport, "messages", [{"id": number}])
-    work(first)
-    assert work(empty)["messages"]["events"] == 2
-    work(used, "other")
-    with pytest.raises(StateError, match="follows another journal"):
-        work(used)
+    for folder in ("a", "b"):
+        work(first, folder)
+    with running(mistyped, "a") as (daemon, _, _):
+        daemon.stopping.set()
+        daemon.run()
+    assert work(first, "a")["messages"]["events"] == 1
+    assert work(new, "a") == work(new, "b")
+    assert work(new, "b")["messages"]["events"] == 2
+    with pytest.raises(StateError, match="builds on other state"):
+        work(first, "a")
+
+
+def test_of_two_workers_that_begin_a_journal_unalike_the_first_goes_on():
+    transport = MemoryTransport()
+    with (
+        running(transport, "a") as (winner, _, _),
+        running(transport, "b", model__bits=9) as (loser, _, _),
+    ):
+        winner._work([Record("filter.messages", 0, 0, 0, b'{"id": 1}')])
+        with pytest.raises(StateError, match=r"model\.bits = 16, not 9"):
+            loser._work([Record("filter.messages", 0, 1, 0, b'{"id": 2}')])
+    assert len(transport.topics["filter.journal"]) == 2
+    assert work(transport, "a")["messages"]["events"] == len(read(transport, "verdicts")) == 1
 
 
 def test_a_backlog_is_merged_by_time():

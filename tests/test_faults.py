@@ -3,6 +3,7 @@
 import resource
 import subprocess
 import sys
+import urllib.request
 from contextlib import closing
 from pathlib import Path
 
@@ -73,14 +74,17 @@ def test_workers_say_that_the_broker_has_gone_and_go_on_when_it_is_back():
         deployment.send_labelled("messages", events[:200])
         deployment.verdicts_for(events[:200])
         broker.kill()
-        for worker in workers:
+        # One is left idle, and the other has an event to journal.
+        urllib.request.urlopen(f"http://{workers[0].address}/v1/score", b'{"amount": 1}').close()
+        for worker, said in zip(workers, ("has not answered", "doesn't answer"), strict=True):
             wait_for(lambda worker=worker: not worker.get("/readyz"))
-            assert f"Kafka at {broker.address} doesn't answer" in worker.log.read_text()
+            assert said in worker.log.read_text()
         broker.start()
         deployment.send_labelled("messages", events[200:])
         deployment.verdicts_for(events)
         for worker in workers:
             worker.wait_until("messages", labels=400)
+            worker.wait_until("transactions", events=1)
             wait_for(lambda worker=worker: worker.get("/readyz"))
 
 

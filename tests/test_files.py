@@ -17,6 +17,7 @@ import openpyxl
 import pytest
 from pyarrow import parquet
 
+from connectors.files import Expected, Reading, open_readers
 from filter.state import open_state
 from tests.support import SMALL, cli, small, traffic
 
@@ -73,6 +74,7 @@ SAME = {
     "a BOM and CRLF": "\ufeff" + table(lineterminator="\r\n"),
     "a title": "Payments, March\n\n" + table(),
     "a padded title": "Payments,,,,,\nAccount,12,,,,\n,,,,,\n" + table(),
+    "a wide title": "Payments,,Printed today,Page 1,of 2,\n" + table(),
     "Excel's hint": "sep=;\n" + table(delimiter=";"),
     "empty rows": table().replace("\n005,", "\n\n,,,,,\n  \n005,") + ",,,,,\n\n",
     "capitals": table(header=[name.upper() for name in HEADER]),
@@ -85,6 +87,7 @@ SAME = {
             *("%d/%m/%Y %H:%M:%S", "%-m/%-d/%y %-I:%M:%S %p", "%d.%m.%Y %H:%M:%S"),
             *("%Y/%m/%d %H:%M:%S", "%d-%b-%Y %H:%M:%S.000", "%B %-d, %Y %-I:%M:%S %p"),
             *("%a, %d %b %Y %H:%M:%S GMT", "%c", "%Y-%m-%d %H:%M:%S UTC", "%Y%m%d%H%M%S"),
+            *("%H:%M:%S %d/%m/%Y", "%d/%b/%Y:%H:%M:%S +0000", "%d/%m/%y %X"),
         )
     },
     "another zone": table(lambda t: f"{t + datetime.timedelta(hours=2):%b %d %Y %X} GMT+0200"),
@@ -106,6 +109,11 @@ WHOLE = [[*row[:4], 1000 + 50 * n, row[5]] for n, row in enumerate(ROWS)]
 DOUBTFUL = {
     "--dates day-first": (table(lambda t: f"{t:%d/%m/%Y %X}", rows=ROWS[:30]), ROWS[:30]),
     "--dates month-first": (table(lambda t: f"{t:%m/%d/%Y %X}", rows=ROWS[:30]), ROWS[:30]),
+    "--dates year-first": (table(lambda t: f"{t:%y-%m-%d %X}"), ROWS),
+    "--decimal ,": (
+        table(amount=lambda n: f"{n:_}".replace("_", "."), rows=WHOLE, delimiter=";"),
+        WHOLE,
+    ),
     "--dates spreadsheet": (table(as_day_number), ROWS),
     "--decimal .": (table(amount="{:,}".format, rows=WHOLE), WHOLE),
     "--encoding cp1252": (table().encode("cp1252"), ROWS),
@@ -135,6 +143,7 @@ def test_a_doubt_is_settled_by_the_end_of_a_long_file():
     [
         ("(1,234.50)", 1234.5),
         ("-$5", 5),
+        ("Rs. 12.50-", 12.5),
         ("$-5.5", 5.5),
         ("1.234", 1.234),
         ("1,23,456.5", 123456.5),
@@ -151,7 +160,7 @@ def test_amounts(cell, amount):
     [
         ("time,x\n12:30,1\n", "line 2, column time: '12:30' is not a time"),
         ("time,x\n1 Mar 2024 10:00 CST,1\n", "is not a time"),
-        ("time,x\n25/03/2024,1\n03/26/2024,1\n", "line 3, column time"),
+        ("time,x\n25/03/2024,1\n03/26/2024,1\n", "'25/03/2024' is not a time"),
         ('amount,x\n"1,2,3",1\n', "'1,2,3' is not a number"),
         (table() + "Total,,,,99,\n", "line 62: a row of totals"),
         ("ham\tSee you\nspam\tYou won\nham\tOK\n", "--map label=1"),
@@ -227,6 +236,52 @@ def test_mail_in_any_kind_of_box_gives_one_result():
     with open_state(Path("state"), small()) as state:
         first = state.engine.streams["messages"].ledger.bodies.take(np.arange(1))
     assert dict(first.events.fields(0, 500))["mail.body"].endswith("привет\n")
+
+
+@pytest.mark.parametrize(
+    ("place", "header", "label"),
+    [
+        ("All mail Including Spam and Trash.mbox", "", None),
+        ("All mail Including Spam and Trash.mbox", "X-Gmail-Labels: Inbox,Unread\n", "ham"),
+        ("spam-corpus/other/1", "", None),
+        ("NotSpam/2024/1", "", "ham"),
+        ("no-reply spam/1", "", "spam"),
+        (".INBOX.Junk/cur/1", "", "spam"),
+        (".INBOX.Sent/cur/1", "", None),
+        ("cur/1", "", "ham"),
+    ],
+)
+def test_a_mails_label_comes_from_its_own_box(place, header, label):
+    for name, content in {
+        place: f"From ana Mon Mar  4 09:30:00 2024\n{header}Subject: hello\n\nthere\n",
+        ".Junk/cur/README": "No mail",
+        ".git/config": "a: b",
+    }.items():
+        Path("box", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("box", name).write_text(content)
+    (reader,) = open_readers([Path("box")], Reading(lambda _: Expected.TEXT, 1 << 20))
+    ((_, rows),) = reader.batches()
+    found = {column.name: column.values.to_pylist() for column in rows.columns}
+    assert (rows.count, found.get("label", [None])) == (1, [label])
+
+
+def test_tables_in_an_archive_and_times_in_two_columns():
+    Path("export").mkdir()
+    for name, rows in (("1.csv", ROWS[:30]), ("2.csv", ROWS[30:])):
+        text = table(
+            lambda t: f"{t:%d.%m.%Y}@{t:%X}", header=["id", "day@clock", *HEADER[2:]], rows=rows
+        )
+        Path("export", name).write_text(text.replace("@", ","))
+    archive = shutil.make_archive("export", "zip", "export")
+    assert verdicts(None, "--map", "time=day,clock", name=archive) == verdicts(table())
+
+
+def test_no_row_is_lost_to_a_guess():
+    numbered = ["--map", "label=1", "--map", "text=2"]
+    assert len(verdicts("\tfirst\nham\ta\nspam\tb\n", *numbered, name="a.tsv")) == 3
+    late = "label\ttext\n" + "ham\tplain words\n" * 20_000 + 'ham\t"a\nspam\tb\nham\tc"\n'
+    assert len(verdicts(late, name="b.tsv")) == 20_003
+    assert "one object holds" in run('{"data": [{"id": 1}, {"id": 2}]}', name="c.json").stderr
 
 
 def test_an_index_gives_mails_their_labels_and_order():

@@ -11,6 +11,7 @@ from openapi_spec_validator import validate
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from connectors.errors import TransportError
 from filter.cli import main
 from filter.daemon import Daemon
 from filter.state import open_state
@@ -124,6 +125,8 @@ def test_beyond_loopback_nothing_is_open_without_a_token(address):
         {"Origin": "null"},
         {"Sec_Fetch_Site": "same-site"},
         {"Host": "rebound.example"},
+        {"Host": "a{b.example"},
+        {"Origin": "http://["},
     ],
 )
 def test_other_sites_are_refused(headers):
@@ -177,3 +180,18 @@ def test_the_terminal_marks_cases_and_shows_hostile_text_as_text():
         assert not {"\x1b", "\x07"} & set(shown)
         label = site.topic("feedback")[-1]
         assert (len(site.topic("feedback")), label["label"], label["id"][0]) == (601, True, "x")
+
+
+def test_labels_that_kafka_refuses_are_the_callers_to_repeat(monkeypatch):
+    def refuse(topic, records):
+        if topic == "filter.feedback":
+            raise TransportError("no right to write")
+
+    with live() as site:
+        assert site.ask("/v1/labels", {"id": 1, "label": 1, "note": "x" * 20_000})[0] == 400
+        monkeypatch.setattr(site.transport, "send", refuse)
+        assert site.ask("/v1/labels", {"id": 1, "label": 1}) == (
+            503,
+            {"error": "no right to write"},
+        )
+        assert site.ask("/readyz")[0] == 200

@@ -61,3 +61,28 @@ def test_a_file_without_a_header_gets_numbers_and_keeps_its_encoding():
     cli("init", "sms", "--encoding", "cp1252")
     assert roles("messages") == {"text": ["2"], "label": ["1"]}
     assert "Labels             300" in cli("replay", "sms").stdout
+
+
+def test_the_likelier_column_takes_a_role_and_subtler_leaks_are_found():
+    lines = ["signup,Date,Time,prior_fraud,is_fraud,total_orders,chargeback_amount,amt,refund,case"]
+    for n in range(600):
+        bad, when = n % 7 == 0, datetime.datetime(2024, 3, 10) + datetime.timedelta(hours=n)
+        later = (n + 0.5, n + 1.5, f"case{n}") if bad else ("", 0, "none")
+        cells = [
+            f"2020-01-{n * 11 % 29 + 1:02}",
+            f"{when:%d/%m/%Y}",
+            f"{when:%X}",
+            n % 3 // 2,
+            int(bad),
+        ]
+        lines.append(",".join(map(str, [*cells, n % 9, later[0], n % 50 + 0.5, *later[1:]])))
+    Path("in.csv").write_text("\n".join(lines))
+    cli("init", "in.csv")
+    assert roles("transactions") == {
+        "time": ["Date", "Time"],
+        "amount": ["amt"],
+        "number": ["prior_fraud", "total_orders"],
+        "label": ["is_fraud"],
+        "ignore": ["signup", "chargeback_amount", "refund", "case"],
+    }
+    assert cli("replay", "in.csv", "--delay", "1d").exit_code == 0

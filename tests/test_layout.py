@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 # A module may import from its own package, and from the layers above its own in this list.
 LAYERS = [
     ["connectors"],
-    ["errors", "compiled"],
+    ["errors", "compiled", "readiness"],
     ["batches", "settings", "packing"],
     ["hashing", "snapshots", "connections"],
     ["records"],

@@ -13,7 +13,7 @@ from filter.feedback.shelf import Shelf
 from filter.snapshots import FORMAT_VERSION
 from filter.state import open_state
 from tests import saved_state
-from tests.support import as_labels, feed, small, traffic
+from tests.support import as_labels, cli, feed, small, traffic
 
 FOLDER = Path("state")
 
@@ -160,3 +160,17 @@ def test_a_snapshot_holds_the_moment_that_it_was_begun():
         saving.result()
     with open_state(FOLDER, small()) as state:
         assert state.engine.status() == then
+
+
+def test_an_export_takes_the_newest_whole_snapshot_and_a_failed_one_can_be_repeated():
+    events, options = traffic("message", 200), ["--state", FOLDER, "--set", "profiles.bits=12"]
+    with open_state(FOLDER, small()) as state:
+        for part in (events[:100], events[100:]):
+            learn(state, part)
+            state.save()
+    damage(max(FOLDER.glob("snapshot-*")))
+    assert "the state in state was learned with" in cli("export", "copy", *options).stderr
+    options += ["--set", "model.bits=16"]
+    assert "has 100 events" in cli("export", "copy", *options).stdout
+    min(FOLDER.glob("ledger/messages.bodies/*")).unlink()
+    assert "the ledger in state is damaged" in cli("export", "other", *options).stderr

@@ -4,6 +4,7 @@ import datetime
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +15,13 @@ from connectors.rows import Column, Rows, mask, matches
 
 _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d{1,9})?)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
 _COUNT = r"^\s*[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?\s*$"
-_DAY_AND_MONTH = r"^\D*(?P<first>\d\d?)[/ -](?P<second>\d\d?)[/ -]\d\d"
+_IN_NUMBERS = r"(?:^|[\s,])(?P<first>\d\d?)[/ -](?P<second>\d\d?)[/ -](?P<third>\d{2,4})"
+_ORDERS = ("day-first", "month-first", "year-first")
 _MINUTES = (
-    r"^(?P<before>.*?\d):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:[.,]\d+)?))?(?P<after>.*)$"
+    r"^(?P<before>(?:.*?(?:[\sT,]|/\d{4}:))?\d\d?):"
+    r"(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:[.,]\d+)?))?(?P<after>.*)$"
 )
-_PACKED = r"^(19[7-9]|20\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?$"
+_PACKED = r"^(19[7-9]|20\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?$"
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 # A spreadsheet counts days from 1899. These are the years 1990 and 2060, and 1970.
 _LIKELY_DAYS, _DAY_OF_EPOCH = (32874, 58440), 25569
@@ -67,58 +70,60 @@ class Dates:
         """The dates, and what is none."""
         if not len(column.rows):
             return []
-        day_first = self._day_first(rows, column)
+        order = self._order(rows, column)
         # The parser is slow, so it is given each hour once, and the minutes are added.
         parts = pc.extract_regex(column.values, _MINUTES)
         before, minutes, seconds, after = parts.flatten()
         hours = pc.coalesce(pc.binary_join_element_wise(before, after, ":00"), column.values)
         hours = hours.dictionary_encode()
-        known = [_seconds(text, day_first) for text in hours.dictionary.to_pylist()]
+        known = [_seconds(text, order) for text in hours.dictionary.to_pylist()]
         whole = np.array(known, float)[hours.indices.to_numpy()] + 60 * _number(minutes)
         valid = ~np.isnan(whole)
         ticks = (whole[valid] * 1e6 + (_number(seconds)[valid] * 1e6).round()).astype("M8[us]")
         return [Column(column.name, column.rows[valid], pa.array(ticks)), column.where(~valid)]
 
-    def _day_first(self, rows: Rows, column: Column) -> bool:
-        if self._style not in ("day-first", "month-first"):
-            first, second = _day_and_month(column.values)
-            if (first != second).any() and not self._searched:
-                orders = map(_shown_order, self._all_text(column.name))
-                self._style, self._searched = next(filter(None, orders), self._style), True
-            if self._style not in ("day-first", "month-first"):
-                for place in np.flatnonzero(first != second)[:1]:
-                    cause = "can be read in two ways. Say --dates day-first or --dates month-first"
-                    shown = column.values[place].as_py()
-                    rows.refuse([column.rows[place]], f"{shown!r} {cause}", column.name)
-        return self._style == "day-first"
+    def _order(self, rows: Rows, column: Column) -> str | None:
+        first, second, _ = _date_parts(column.values)
+        if self._style not in _ORDERS and (first != second).any() and not self._searched:
+            orders = map(_shown_order, self._all_text(column.name))
+            self._style, self._searched = next(filter(None, orders), self._style), True
+        for place in np.flatnonzero(first != second)[: int(self._style not in _ORDERS)]:
+            cause = f"can be read in more than one way. Say --dates {', --dates '.join(_ORDERS)}"
+            rows.refuse(
+                [column.rows[place]], f"{column.values[place].as_py()!r} {cause}", column.name
+            )
+        return self._style
 
 
-def _day_and_month(texts: pa.Array) -> list[np.ndarray]:
-    return list(map(_number, pc.extract_regex(texts, _DAY_AND_MONTH).flatten()))
+def _date_parts(texts: pa.Array) -> list[np.ndarray]:
+    return list(map(_number, pc.extract_regex(texts, _IN_NUMBERS).flatten()))
 
 
 def _shown_order(texts: pa.Array) -> str | None:
-    first, second = _day_and_month(texts)
-    return "day-first" if (first > 12).any() else "month-first" if (second > 12).any() else None
+    first, second, third = _date_parts(texts)
+    if (second > 12).any():
+        return "month-first"
+    # In 24-03-15, the day is the number that changes.
+    is_year = (third > 31).any() or len(np.unique(third)) < len(np.unique(first))
+    return "day-first" if (first > 12).any() and is_year else None
 
 
 @lru_cache(maxsize=1 << 16)
-def _seconds(text: str, day_first: bool) -> float | None:
+def _seconds(text: str, order: str | None) -> float | None:
     """None unless the text names a whole date, in a zone that is beyond doubt."""
     from dateutil import parser
 
-    if re.match(r"\d\d?\.\d\d?\.", text):
-        day_first = True
-    elif found := re.match(_DAY_AND_MONTH, text):
-        if int(found["second" if day_first else "first"]) > 12:
-            return None  # The parser would turn this one date round.
-    else:
-        day_first = False
+    if not (found := re.search(_IN_NUMBERS, text)):
+        order = "day-first" if re.search(r"(^|\s)\d\d?\.\d\d?\.", text) else None
+    elif int(found["first" if order == "month-first" else "second"]) > 12:
+        return None  # The parser would turn this one date round.
+    firsts: Any = {"dayfirst": order == "day-first", "yearfirst": order == "year-first"}
+    text = re.sub(r"(?<=/\d{4}):", " ", text)  # as web servers log it
     # It would take GMT+1 for an hour behind, as POSIX does.
     text = re.sub(r"(GMT|UTC)(?=[+-]\d)|\([^()]*\)$", "", text[:100])
     try:
         one, other = (
-            parser.parse(text, dayfirst=day_first, default=default, tzinfos=_zone)
+            parser.parse(text, None, default=default, tzinfos=_zone, **firsts)
             for default in (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 3))
         )
         return (one - _EPOCH).total_seconds() if one == other else None

@@ -25,7 +25,7 @@ from connectors.files.reader import BLOCK_BYTES, NOT_UTF8, Expected, Reader, ope
 from connectors.rows import Rows, convert, from_arrow
 
 _SAMPLE_BYTES = 256 << 10
-_TOTAL = re.compile(rb"(grand )?(totals?|sum):?", re.IGNORECASE)
+_TOTAL = re.compile(rb"(grand )?(totals?|sum)( \(.*\))?:?", re.IGNORECASE)
 _UNKNOWN = (Expected.ANYTHING, Expected.AS_WRITTEN)
 _TOP = 20  # rows in which the table must begin
 
@@ -89,7 +89,7 @@ class DelimitedReader(Reader):
         text = b"\n".join(line for line in lines if line.strip()).decode("utf-8-sig", "replace")
         delimiter, quote = _sniff(text)
         # Only tab-separated files are commonly written without quoting.
-        unquoted = delimiter == "\t" and quote != '"' and '"' in text
+        unquoted = delimiter == "\t" and quote != '"'
         return _Dialect(delimiter, not unquoted)
 
     @cached_property
@@ -99,17 +99,15 @@ class DelimitedReader(Reader):
             top = list(islice(records, _TOP))
         if not top:
             raise FileError(f"{self.path}: the file is empty")
-        # A title, or the details of an export, fill few of the table's columns.
-        filled = [sum(map(bool, map(str.strip, cells))) for _, cells in top]
-        usual = sorted(filled[len(top) // 2 :])[(len(top) - 1) // 4]
-        start = next(n for n, count in enumerate(filled) if 2 * count > usual or n == len(top) - 1)
+        start = self._table_start([cells for _, cells in top])
         (line, cells), rest = top[start], top[start + 1 :]
         if self.reading.numbered:
             return [str(number) for number in range(1, len(cells) + 1)], line
         if "\ufffd" in "".join(cells):
             raise FileError(f"{self.path}, line {line}: {NOT_UTF8}")
-        named = any(self.reading.expected(cell.strip()) not in _UNKNOWN for cell in cells)
-        if not named and any(_share_a_value(cells, other) for _, other in rest):
+        if not any(map(self._is_known, cells)) and any(
+            _share_a_value(cells, other) for _, other in rest
+        ):
             raise NoHeaderError(
                 f"{self.path}: line {line} is data, so there is no header. Name the columns by "
                 "number, as in --map label=1 --map text=2"
@@ -119,6 +117,26 @@ class DelimitedReader(Reader):
         if count > 1:
             raise FileError(f"{self.path}: {count} columns are named {name}")
         return names, rest[0][0] if rest else None
+
+    def _table_start(self, top: list[list[str]]) -> int:
+        """After any title, or details of an export."""
+        if self.reading.numbered:
+            return [len(cells) for cells in top].index(len(top[-1]))
+        known = [len({c.strip() for c in cells if self._is_known(c)}) for cells in top]
+        if max(known) >= 2:
+            return known.index(max(known))
+        filled = [sum(map(bool, map(str.strip, cells))) for cells in top]
+        usual = sorted(filled[len(top) // 2 :])[(len(top) - 1) // 4]
+        enough = (
+            2 * count > usual and count >= max(usual - 1, min(max(filled), 2)) for count in filled
+        )
+        return next((row for row, is_full in enumerate(enough) if is_full), 0)
+
+    def _is_known(self, cell: str) -> bool:
+        return len(cell) < 100 and self.reading.expected(cell.strip()) not in _UNKNOWN
+
+    def _points_may_group(self) -> bool:
+        return self._dialect.delimiter == ";"
 
     def _records(
         self, first_line: int = 1, strict: bool = False

@@ -1,29 +1,34 @@
-"""Mail as mbox files, Maildirs, folders of .eml, or archives of those."""
+"""Mail as mbox files, Maildirs, or folders with a file for each."""
 
-import email.parser
 import email.utils
-import mailbox
+import itertools
+import mmap
+import os
 import re
-import shutil
-import tarfile
-import tempfile
-import zipfile
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Generator, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from connectors.errors import FileError
-from connectors.files.reader import BLOCK_BYTES, COMPRESSION, Reader, Reading, open_plain
+from connectors.files.reader import BLOCK_BYTES, Reader, Reading
 from connectors.rows import Rows, from_arrow
 
-ARCHIVES = (".tar", ".tgz", ".zip")
 MAX_MAIL_BYTES = 64 << 20
-_LABELS = {"spam": "spam", "junk": "spam", "ham": "ham", "inbox": "ham"}
-_NOT_MAIL = re.compile(r"\..*|dovecot.*|maildirfolder|subscriptions|cmds|.*\.msf", re.IGNORECASE)
+_HEAD_BYTES = 16 << 10
+_START = re.compile(rb"\s*(From |[!-9;-~]+:)")
+_SEPARATOR = re.compile(rb"\nFrom \S+ +(?:\w{3},? |\d)")
+_HEADERS = {
+    name: re.compile(rb"\n%s:(.*(?:\n[ \t].*)*)" % name.encode())
+    for name in ("received", "date", "x-gmail-labels")
+}
+_WORDS = {
+    **dict.fromkeys(["spam", "junk", "bad"], "spam"),
+    **dict.fromkeys(["ham", "inbox", "good", "legit", "nonspam", "notspam", "nospam"], "ham"),
+}
+_LONGEST_NAME = 3  # words
 _SCHEMA = pa.schema(
     {"id": pa.string(), "time": pa.timestamp("s"), "label": pa.string(), "mail": pa.binary()}
 )
@@ -33,13 +38,18 @@ class _Mail(NamedTuple):
     id: str
     time: int | None
     label: str | None
-    read: Callable[[], bytes]
+    file: Path
+    span: range
+
+    def read(self) -> bytes:
+        if len(self.span) > MAX_MAIL_BYTES:
+            raise FileError(f"{self.id}: over the limit of {MAX_MAIL_BYTES:,} bytes for a mail")
+        with self.file.open("rb", buffering=0) as file:
+            return os.pread(file.fileno(), len(self.span), self.span.start)
 
 
 class MailReader(Reader):
     """Labels come from an `index` as TREC's corpora have, or from names such as spam and ham."""
-
-    has_own_order = False
 
     def __init__(self, path: Path, reading: Reading, others: Sequence[Path] = ()) -> None:
         super().__init__(path, reading)
@@ -47,105 +57,117 @@ class MailReader(Reader):
         self._mails: list[_Mail] = []
 
     def _batches(self) -> Generator[Rows]:
-        with ExitStack() as stack:
-            self._mails = mails = [mail for path in self._paths for mail in _mails_at(path, stack)]
-            if not mails:
-                raise FileError(f"{self.path}: no mail was found")
-            if len({mail.label for mail in mails}) > 1 and any(mail.time for mail in mails):
-                mails.sort(key=lambda mail: mail.time or 0)  # or all spam would come after all ham
-            batch, size = [], 0
-            for number, mail in enumerate(mails, 1):
-                batch.append({**mail._asdict(), "mail": (source := mail.read())})
-                size += len(source)
-                if size >= BLOCK_BYTES or number == len(mails):
-                    self.share_read = number / len(mails)
-                    yield from_arrow(pa.RecordBatch.from_pylist(batch, _SCHEMA))
-                    batch, size = [], 0
+        self._mails = mails = [mail for path in self._paths for mail in _mails_at(path)]
+        if not mails:
+            raise FileError(f"{self.path}: no mail or table was found")
+        if len({mail.label for mail in mails}) > 1 and any(mail.time for mail in mails):
+            mails.sort(key=lambda mail: mail.time or 0)  # or all spam would come after all ham
+        ends, done = itertools.accumulate(len(mail.span) for mail in mails), 0
+        for _, blocks in itertools.groupby(end // (2 * BLOCK_BYTES) for end in ends):
+            batch = mails[done : (done := done + len(list(blocks)))]
+            ids, times, labels, *_ = zip(*batch, strict=True)
+            self.share_read = done / len(mails)
+            yield from_arrow(
+                pa.record_batch([ids, times, labels, list(map(_Mail.read, batch))], _SCHEMA)
+            )
 
     def _place(self, row: int) -> str:
         return f"mail {self._mails[row].id}"
 
 
-def _mails_at(path: Path, stack: ExitStack) -> Iterator[_Mail]:
-    name, root = path.resolve().name, path
-    if {*map(str.lower, path.suffixes[-2:])} & {*ARCHIVES, *COMPRESSION} and path.is_file():
-        root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        _unpack(path, root)
-    files = [root] if root.is_file() else sorted(filter(Path.is_file, root.rglob("*")))
+def files_in(folder: Path) -> list[Path]:
+    """All but the hidden ones, and those that a Maildir is still being given."""
+    files: list[Path] = []
+    for place, folders, names in os.walk(folder):
+        is_maildir = "cur" in folders
+        folders[:] = [
+            name
+            for name in folders
+            if Path(place, name, "cur").is_dir()
+            or not (name.startswith((".", "__")) or (is_maildir and name == "tmp"))
+        ]
+        files += [Path(place, name) for name in names if not (is_maildir or name.startswith("."))]
+    return sorted(files)
+
+
+def _mails_at(root: Path) -> Iterator[_Mail]:
+    files = [root] if root.is_file() else files_in(root)
     if indexes := [file for file in files if file.name == "index"]:
         yield from _indexed(indexes[0], root)
         return
-    for file in files:
+    name = root.resolve().name
+    for file in filter(lambda file: file.stat().st_size, files):
         place = Path(name, file.relative_to(root))
-        if _NOT_MAIL.fullmatch(file.name) or (file.parent.name == "tmp" and file != root):
-            continue
-        # A file of one mail may be named after its subject, which says nothing of its label.
-        label = _label(place if (boxed := _boxed(file, stack)) else place.parent)
-        for number, read in enumerate(boxed, 1):
-            yield _dated(f"{place}#{number}", label, read)
-        if not boxed:
-            yield _dated(str(place), label, partial(_read, file))
-
-
-def _boxed(file: Path, stack: ExitStack) -> list[Callable[[], bytes]]:
-    """An mbox's mails. A lone mail often begins as one does, and is none."""
-    with file.open("rb") as start:
-        if start.read(5) != b"From " or file.suffix.lower() == ".eml":
-            return []
-    box = mailbox.mbox(file)
-    if len(box) == 1 and file.suffix.lower() != ".mbox":
-        box.close()
-        return []
-    stack.callback(box.close)
-    return [partial(box.get_bytes, key) for key in box.iterkeys()]
-
-
-def _unpack(path: Path, folder: Path) -> None:
-    try:
-        if path.suffix.lower() == ".zip":
-            shutil.unpack_archive(path, folder, "zip")
-        elif {".tar", ".tgz"} & set(path.suffixes):
-            shutil.unpack_archive(path, folder, "tar", filter="data")
-        else:
-            with open_plain(path) as (plain, _), (folder / path.stem).open("wb") as file:
-                shutil.copyfileobj(plain, file)
-    except (tarfile.TarError, zipfile.BadZipFile) as error:
-        raise FileError(f"{path}: {error}") from error
+        with file.open("rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if not _START.match(data[:1000]):
+                continue
+            may_be_box = data[:5] == b"From " and file.suffix.lower() != ".eml"
+            starts = (
+                [found.start() + 1 for found in _SEPARATOR.finditer(data)] if may_be_box else []
+            )
+            if not (starts or (may_be_box and file.suffix.lower() == ".mbox")):
+                # A file of one mail may be named after its subject, which says nothing of it.
+                yield _described(
+                    str(place), _folder_label(file, place), file, data, range(len(data))
+                )
+                continue
+            label = _label(place.name.removesuffix(".mbox"))
+            for number, (start, stop) in enumerate(itertools.pairwise([0, *starts, len(data)]), 1):
+                # Without the line before it, and the empty one after.
+                span = range(data.find(b"\n", start) + 1, stop - (data[stop - 2 : stop] == b"\n\n"))
+                yield _described(f"{place}#{number}", label, file, data, span)
 
 
 def _indexed(index: Path, root: Path) -> Iterator[_Mail]:
+    root = root.resolve()
     for number, line in enumerate(index.read_text("utf-8-sig").splitlines(), 1):
         label, _, name = line.strip().partition(" ")
         if not label:
             continue
         file = (index.parent / name.strip()).resolve()
-        if not (file.is_file() and file.is_relative_to(root.resolve())):
+        if not (file.is_file() and file.is_relative_to(root)):
             raise FileError(f"the index, line {number}: expected a label, then a mail beside it")
-        yield _Mail(file.name, None, label, partial(_read, file))
+        yield _Mail(file.name, None, label, file, range(file.stat().st_size))
 
 
-def _read(file: Path) -> bytes:
-    if file.stat().st_size > MAX_MAIL_BYTES:
-        raise FileError(f"{file}: over the limit of {MAX_MAIL_BYTES:,} bytes for a mail")
-    return file.read_bytes()
+def _described(id: str, label: str | None, file: Path, data: mmap.mmap, span: range) -> _Mail:
+    stop = min(span.stop, span.start + _HEAD_BYTES)
+    blank = data.find(b"\n\n", span.start, stop)
+    head = b"\n" + data[span.start : stop if blank < 0 else blank].partition(b"\r\n\r\n")[0].lower()
 
+    def header(name: str) -> str:
+        return found[1].decode("latin-1") if (found := _HEADERS[name].search(head)) else ""
 
-def _dated(place: str, label: str | None, read: Callable[[], bytes]) -> _Mail:
-    head = re.split(rb"\r?\n\r?\n", read(), maxsplit=1)[0]
-    headers = email.parser.BytesHeaderParser().parsebytes(head)
+    if folders := {folder.strip() for folder in header("x-gmail-labels").split(",")} - {""}:
+        label = "spam" if "spam" in folders else "ham" if "inbox" in folders else None
     # The last server's stamp, since a spammer's own date may be anything.
-    stamps = (str(headers.get("received", "")).rpartition(";")[2], str(headers.get("date", "")))
     dates = (
-        date for date in map(email.utils.parsedate_tz, stamps) if date and 1970 < date[0] < 2200
+        email.utils.parsedate_tz(header(name).rpartition(";")[2]) for name in ("received", "date")
     )
-    time = next(map(email.utils.mktime_tz, dates), None)
-    return _Mail(place.encode(errors="replace").decode(), time, label, read)
+    times = (email.utils.mktime_tz(date) for date in dates if date and 1970 < date[0] < 2200)
+    return _Mail(id.encode(errors="replace").decode(), next(times, None), label, file, span)
 
 
-def _label(place: Path) -> str | None:
-    """By the innermost name that has one such word, as in easy_ham/1.eml or .Junk/cur/1."""
-    for part in reversed(place.parts):
-        words = re.findall(r"[a-z]+", part.lower())
-        if len(said := {_LABELS[word] for word in words if word in _LABELS}) == 1:
-            return "ham" if {"not", "non", "no"} & set(words) else said.pop()
-    return None
+def _folder_label(file: Path, place: Path) -> str | None:
+    """By the innermost folder with a name of its own. A Maildir with a junk folder is an inbox."""
+    names = [name for name in place.parts[:-1] if not re.fullmatch(r"cur|new|[\d_-]+", name)]
+    if file.parent.name in ("cur", "new") and _has_junk_folder(file.parents[1]):
+        return "ham"
+    return (
+        _label(names[-1].rpartition(".")[2] if names[-1].startswith(".") else names[-1])
+        if names
+        else None
+    )
+
+
+@lru_cache
+def _has_junk_folder(maildir: Path) -> bool:
+    return any(_label(path.suffix or path.name) == "spam" for path in maildir.glob(".*"))
+
+
+def _label(name: str) -> str | None:
+    """For a short name with one such word, as easy_ham, JunkMail or not spam."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    words = re.findall(r"[a-z]+", re.sub(r"\b(no[nt]?)[ _-](?=spam)", r"\1", spaced))
+    said = {_WORDS[word] for word in words if word in _WORDS}
+    return said.pop() if len(said) == 1 and len(words) <= _LONGEST_NAME else None

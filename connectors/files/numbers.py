@@ -11,7 +11,7 @@ from connectors.rows import Column, Rows, mask, matches
 NOT_AVAILABLE = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N"])
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$|^(?i)[+-]?(nan|inf|infinity)$"
 # A currency's sign. A code looks like any word, so only a column of numbers can have one.
-_SIGN, _CODE = r"[A-Z]{0,2}\p{Sc}", r"|[A-Za-z]{3}|kr\.?|zł"
+_SIGN, _CODE = r"[A-Z]{0,2}\p{Sc}", r"|[A-Za-z]{3}|kr\.?|Rs\.?|zł"
 _GAP = r"[ '’\x{a0}\x{202f}]"
 
 
@@ -21,15 +21,21 @@ def _grouped(group: str, decimal: str) -> str:
 
 
 _WITH_POINT, _WITH_COMMA = _grouped(",", r"\."), _grouped(r"\.", ",")
+_MAY_BE_NUMBER = r"^\D{0,5}[\d-][^\pL]*\D{0,4}$"
 _EITHER = r"^[1-9]\d{0,2}[.,]\d{3}$"
 
 
 class Numbers:
     """1,234 can be read in two ways. The file's other numbers say which, or else the user must."""
 
-    def __init__(self, decimal: str | None, all_text: Callable[[str], Iterator[pa.Array]]) -> None:
-        self._all_text, self._given = all_text, decimal
-        self._marks: dict[str, str | None] = {}
+    def __init__(
+        self,
+        decimal: str | None,
+        all_text: Callable[[str | None], Iterator[pa.Array]],
+        points_may_group: Callable[[], bool] = bool,
+    ) -> None:
+        self._all_text, self._given, self._points_may_group = all_text, decimal, points_may_group
+        self._marks: dict[str | None, str | None] = {}
 
     def read(self, rows: Rows, column: Column, with_units: bool = False) -> list[Column]:
         """The column's numbers, and the rest of it."""
@@ -60,16 +66,14 @@ class Numbers:
     def _values(self, name: str, texts: pa.Array, with_units: bool) -> tuple[pa.Array, np.ndarray]:
         """Null for what is no number. Also which ones can't be told."""
         plain = matches(texts, _PLAIN)
-        if not (
-            plain | matches(texts, r"^\S{0,5}\s?\d[^a-z]*(\d\)?|\s?\S{1,3})$|^\D{1,5}\d\)?$")
-        ).any():
+        if not (plain | matches(texts, _MAY_BE_NUMBER)).any():
             return pa.nulls(len(texts), pa.float64()), plain
         digits, negative = _bare(texts, with_units)
         point, comma = matches(digits, _WITH_POINT), matches(digits, _WITH_COMMA)
         either, unclear = matches(digits, _EITHER), np.zeros(len(texts), bool)
         mark = self._mark(name, digits, with_units, search=bool(either.any()))
         if mark is None:
-            unclear = either & matches(digits, ",")
+            unclear = either & (matches(digits, ",") | self._points_may_group())
         comma &= ~point | (either & (mark == ","))
         marks = pc.if_else(
             comma,
@@ -86,9 +90,10 @@ class Numbers:
             return self._given
         if mark := self._marks.get(name) or _shown_mark(digits):
             self._marks[name] = mark
-        elif search and name not in self._marks:
-            shown = (_shown_mark(_bare(texts, with_units)[0]) for texts in self._all_text(name))
-            self._marks[name] = next(filter(None, shown), None)
+        for scope in (name, None) if search else ():
+            if not self._marks.get(name) and scope not in self._marks:
+                bare = (_bare(texts, with_units)[0] for texts in self._all_text(scope))
+                self._marks[scope] = next(filter(None, map(_shown_mark, bare)), None)
         return self._marks.get(name) or next(filter(None, self._marks.values()), None)
 
 
@@ -97,8 +102,10 @@ def _bare(texts: pa.Array, with_units: bool) -> tuple[pa.Array, np.ndarray]:
     unit, space = f"({_SIGN}{_CODE * with_units})", r"[\s\x{a0}\x{202f}]*"
     signed = pc.replace_substring_regex(texts, rf"^([(+−-]?){unit}{space}", r"\1")
     signed = pc.replace_substring_regex(signed, rf"{space}{unit}(\)?)$", r"\2")
-    digits = pc.replace_substring_regex(signed, r"^\((.*)\)$|^[+−-](.*)$", r"\1\2")
-    return digits, matches(signed, r"^[(−-]")
+    # In accounts, a dash beside a currency is zero, and a minus may come last.
+    signed = pc.if_else(matches(texts, rf"^({_SIGN}){space}-$"), "0", signed)
+    digits = pc.replace_substring_regex(signed, r"^\((.*)\)$|^[+−-](.*)$|^(.*)-$", r"\1\2\3")
+    return digits, matches(signed, r"^[(−-]|-$")
 
 
 def _shown_mark(digits: pa.Array) -> str | None:

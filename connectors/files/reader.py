@@ -15,7 +15,7 @@ import pyarrow as pa
 from connectors.errors import FileError
 from connectors.files.dates import Dates
 from connectors.files.numbers import Numbers
-from connectors.rows import Column, Problem, Rows
+from connectors.rows import Column, Problem, Rows, join_columns
 
 BLOCK_BYTES = 1 << 20
 COMPRESSION = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".xz": "xz"}
@@ -30,6 +30,9 @@ class Expected(Enum):
     AS_WRITTEN = auto()  # of a column that nothing is known of
 
 
+_NUMERIC = (Expected.NUMBER, Expected.ANYTHING)
+
+
 @dataclass(frozen=True)
 class Reading:
     """What the caller knows of a file. The last four settle what the file leaves open."""
@@ -37,6 +40,7 @@ class Reading:
     expected: Callable[[str], Expected]
     max_bytes: int
     numbered: bool = False  # Columns go by number, from 1, as there is no header.
+    time_parts: tuple[str, ...] = ()  # a date's column and its time's, if they are apart
     encoding: str = "utf-8"
     dates: str | None = None
     decimal: str | None = None
@@ -46,8 +50,6 @@ class Reading:
 class Reader:
     # Whether strings may stand for numbers in any column, as a format without types has it.
     _untyped = False
-    # Whether rows that go back in time say something about the file.
-    has_own_order = True
 
     def __init__(self, path: Path, reading: Reading) -> None:
         self.path, self.reading = path, reading
@@ -58,9 +60,10 @@ class Reader:
     def batches(self) -> Generator[tuple[int, Rows]]:
         """Each batch that has rows, after the count of rows before it."""
         dates = Dates(self.reading.dates, self._all_text)
-        numbers, done = Numbers(self.reading.decimal, self._all_text), 0
+        numbers, done = Numbers(self.reading.decimal, self._all_text, self._points_may_group), 0
         with _explained(self.path), closing(self._batches()) as batches:
             for rows in filter(lambda rows: rows.count, batches):
+                join_columns(rows, self.reading.time_parts)
                 parts = (p for c in rows.columns for p in self._read(rows, c, dates, numbers))
                 rows.columns = [part for part in parts if len(part.rows)]
                 yield done, rows
@@ -77,6 +80,9 @@ class Reader:
     def _place(self, row: int) -> str:
         raise NotImplementedError
 
+    def _points_may_group(self) -> bool:
+        return False
+
     def _read(self, rows: Rows, column: Column, dates: Dates, numbers: Numbers) -> list[Column]:
         expected = self.reading.expected(column.name)
         if expected is Expected.TIME:
@@ -86,12 +92,14 @@ class Reader:
             return numbers.read(rows, column, with_units=expected is Expected.NUMBER)
         return [column]
 
-    def _all_text(self, name: str) -> Iterator[pa.Array]:
-        """A column's strings in the whole file, where one may settle how another is meant."""
+    def _all_text(self, name: str | None) -> Iterator[pa.Array]:
+        """The strings of a column in the whole file, or of all that may hold numbers."""
         with closing(type(self)(self.path, self.reading)._batches()) as batches:
             for rows in batches:
                 for column in rows.columns:
-                    if column.name == name and column.values.type == pa.string():
+                    numeric = self.reading.expected(column.name) in _NUMERIC
+                    wanted = column.name == name if name else numeric
+                    if wanted and column.values.type == pa.string():
                         yield column.values
 
 

@@ -33,6 +33,8 @@ class JsonReader(Reader):
             if re.match(rb"\s*\[\s*[{\]]", rest):
                 yield from self._items(rest + stream.read())
                 return
+            if self.path.suffix.lower() == ".json" and _is_wrapper(rest):
+                raise FileError(f"{self.path}: one object holds the events. Save just their array")
             while block := stream.read(BLOCK_BYTES):
                 *lines, rest = (rest + block).split(b"\n")
                 self.share_read = share_read()
@@ -58,6 +60,11 @@ class JsonReader(Reader):
 
     def _place(self, row: int) -> str:
         return f"{self._unit} {self._numbered(row)[0]}"
+
+
+def _is_wrapper(start: bytes) -> bool:
+    """Whether it is one object around many: an API's answer, or a data frame by its columns."""
+    return not re.search(rb"\}\s*\n\{", start) and bool(re.search(rb'\[\s*\{|\{\s*"0"', start))
 
 
 class ParquetReader(Reader):

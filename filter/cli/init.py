@@ -80,7 +80,7 @@ def _lines(proposed: "dict[str, Proposed]", settings: Settings) -> Iterator[str]
     for role in Role:
         names = [name for name, own in proposed.items() if own.role == role]
         if names and role in SINGLE:
-            yield f"{role} = [{_quoted(names[0])}]  # {proposed[names[0]].why}"
+            yield f"{role} = [{', '.join(map(_quoted, names))}]  # {proposed[names[0]].why}"
         elif names:
             yield from [
                 f"{role} = [",

@@ -24,7 +24,7 @@ _SHORTCUTS = {
     "state": ("state.dir", "DIR", "Where the ledger and the snapshots are kept."),
     "seed": ("state.seed", "DIR", "State to start from, if the state folder is empty."),
     "encoding": ("input.encoding", "NAME", "Of a file that is not UTF-8, such as cp1252."),
-    "dates": ("input.dates", "STYLE", "day-first, month-first, epoch or spreadsheet."),
+    "dates": ("input.dates", "STYLE", "day-first, month-first, year-first, epoch or spreadsheet."),
     "decimal": ("input.decimal", "MARK", "The decimal mark: . or ,"),
     "order": ("input.order", "HOW", "For rows out of time order: sort, or keep."),
     "sheet": ("input.sheet", "NAME", "Of a workbook that has several."),

@@ -2,8 +2,10 @@
 
 import gc
 import logging
+import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -15,6 +17,8 @@ from filter.cli.terminal import announce_compiling
 from filter.settings import Settings
 
 logger = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 25
 
 
 @click.command()
@@ -46,9 +50,20 @@ def run(settings: Settings) -> None:
             # Each batch makes many short-lived objects, and Numba has left many lasting ones.
             gc.freeze()
             gc.set_threshold(100_000)
-            _on_stop(daemon.stopping.set)
+            _on_stop(lambda: _stop(daemon.stopping))
             daemon.run()
     logger.info("Stopped, with the state saved in %s", settings.state.dir)
+
+
+def _stop(stopping: threading.Event) -> None:
+    def give_up() -> None:
+        logger.error("Can't finish the batch in hand, so it is left to be read again")
+        os._exit(1)
+
+    stopping.set()
+    timer = threading.Timer(_GRACE_SECONDS, give_up)
+    timer.daemon = True
+    timer.start()
 
 
 def _on_stop(action: Callable[[], None]) -> None:

@@ -80,17 +80,19 @@ class Archive:
             for segment in segments:
                 segment.unlink()
 
-    def open(self, needed: range) -> None:
-        """Take up what is on disk, and cut off the rows after those needed."""
-        segments, reached = sorted(self._folder.glob("*.seg")), needed.start
-        for segment in segments:
+    def find(self, needed: range) -> None:
+        """Take up what is on disk, as far as it is needed."""
+        reached = needed.start
+        for segment in sorted(self._folder.glob("*.seg")):
             for blob in _blobs_in(segment, needed.stop):
                 self._add(blob)
                 reached = max(reached, blob.stop) if blob.first <= reached else reached
         if reached != needed.stop:
             raise DamagedError(f"row {reached} of {self._folder.name} is missing")
+
+    def cut_off_the_rest(self) -> None:
         ends = {blob.segment: blob.end for blob in self._blobs}
-        for segment in segments:
+        for segment in list(self._folder.glob("*.seg")):
             if segment not in ends:
                 segment.unlink()
             elif segment.stat().st_size > ends[segment]:

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 
 from filter.batches import Array, Batch, take
+from filter.feedback.archive import Archive
 from filter.feedback.index import NOWHERE, Index
 from filter.feedback.reporters import Reporters
 from filter.feedback.shelf import Shelf
@@ -52,6 +53,20 @@ class Extent(NamedTuple):
     events: int = 0
     oldest_ruling: int = 0
     rulings: int = 0
+
+    def needed(self) -> dict[str, range]:
+        """By shelf."""
+        events = range(self.oldest_event, self.events)
+        return {
+            "bodies": events,
+            "receipts": events,
+            "rulings": range(self.oldest_ruling, self.rulings),
+        }
+
+
+def check_files(folder: Path, stream: str, extent: Extent) -> None:
+    for shelf, rows in extent.needed().items():
+        Archive(folder / f"{stream}.{shelf}").find(rows)
 
 
 class Ledger(Generic[Batch]):
@@ -149,15 +164,13 @@ class Ledger(Generic[Batch]):
 
     def drop_outside(self, extent: Extent) -> None:
         """Free what had expired by the time of `extent` from the disk. Any thread may call."""
-        self.bodies.archive.drop_before(extent.oldest_event)
-        self.receipts.archive.drop_before(extent.oldest_event)
-        self._rulings.archive.drop_before(extent.oldest_ruling)
+        for shelf, rows in zip(self._shelves, extent.needed().values(), strict=True):
+            shelf.archive.drop_before(rows.start)
 
     def open(self, extent: Extent) -> None:
         """Go on from the flush that `extent` was taken at."""
-        self.bodies.open(range(extent.oldest_event, extent.events))
-        self.receipts.open(range(extent.oldest_event, extent.events))
-        self._rulings.open(range(extent.oldest_ruling, extent.rulings))
+        for shelf, rows in zip(self._shelves, extent.needed().values(), strict=True):
+            shelf.open(rows)
         self._oldest_ruling = extent.oldest_ruling
         self.index = Index(self.index.horizon, extent.oldest_event)
         for _, receipts in self.receipts.scan(extent.oldest_event):

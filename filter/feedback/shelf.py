@@ -83,7 +83,8 @@ class Shelf(Generic[Batch]):
 
     def open(self, needed: range) -> None:
         """Go on from the flush after which these rows were needed."""
-        self.archive.open(needed)
+        self.archive.find(needed)
+        self.archive.cut_off_the_rest()
         self._rows, self._written, self._handed_over = [needed.stop], needed.stop, needed.stop
 
     def _write(self, first: int, batches: list[Batch]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.rows import Column, Rows
+from connectors.rows import Column, Rows, join_columns
 from filter.batches import Array, Ragged, copy_into, row_of
 from filter.compiled import kernel
 from filter.hashing import hash_name
@@ -37,6 +37,7 @@ def decode_events(rows: Rows, roles: Roles, ids: pa.Array | None = None) -> Deco
     aside: dict[Role, list[Column]] = defaultdict(list)
     fields: list[tuple[Role, Column]] = []
     tally: Counter[tuple[str, Role]] = Counter()
+    join_columns(rows, roles.time_parts)
     # A fixed order, so that an event's cells don't depend on what else is in its batch.
     for whole in sorted(rows.columns, key=lambda c: (c.name.lower(), str(c.values.type))):
         for role, column in _by_role(rows, whole, roles):

@@ -50,10 +50,13 @@ class Roles:
 
     def __init__(self, settings: RoleSettings, mail: MailSettings = _USUAL_MAIL) -> None:
         self.skipped_headers = tuple(prefix.lower() for prefix in listed(mail.skip_headers))
+        self.time_parts: tuple[str, ...] = ()  # a date and a time of day
         self.mapped: dict[str, Role] = {}
         for key, fields in msgspec.structs.asdict(settings).items():
             role, names = Role[key.upper()], listed(fields)
-            if role in SINGLE and len(names) > 1:
+            if role == Role.TIME and len(names) == 2:
+                self.time_parts = tuple(names)
+            elif role in SINGLE and len(names) > 1:
                 raise UsageError(f"the role {role} takes one field, not {', '.join(names)}")
             for name in names:
                 if (other := self.mapped.setdefault(name, role)) != role:

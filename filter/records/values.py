@@ -38,7 +38,7 @@ def as_numbers(rows: Rows, column: Column) -> list[Column]:
 
 def as_times(rows: Rows, column: Column) -> list[Column]:
     """Seconds from 1970. A time that names no zone is in UTC."""
-    kind, expected = column.values.type, "a time (ISO 8601, or a count from 1970)"
+    kind, expected = column.values.type, "a time with a whole date, and an offset if it has a zone"
     if pa.types.is_boolean(kind):
         return _converted(rows, column, expected)
     conversions: list[Conversion] = [_from_epoch]

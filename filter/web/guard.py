@@ -3,8 +3,8 @@
 import base64
 import hmac
 import ipaddress
+import re
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -26,7 +26,7 @@ class Guard:
                 )
         elif not self._is_private:
             raise HTTPException(401, "beyond loopback this needs a token; set http.token")
-        elif not _is_loopback(request.url.hostname or ""):
+        elif not _is_loopback(re.sub(r":\d*$", "", request.headers.get("host", "")).strip("[]")):
             # Another site can point its own name at this machine.
             raise HTTPException(403, "without a token, the host must be named as localhost")
 
@@ -39,7 +39,7 @@ def _refuse_other_sites(request: Request) -> None:
     own = (
         site in ("same-origin", "none")
         if site
-        else not origin or urlsplit(origin).netloc == request.headers.get("host")
+        else not origin or origin.partition("://")[2] == request.headers.get("host")
     )
     if not own:
         raise HTTPException(403, "other sites' pages may not ask this")

@@ -42,7 +42,7 @@ class _Handlers:
         return PlainTextResponse("ok\n")
 
     async def readiness(self, request: Request) -> Response:
-        if self._daemon.ready.is_set():
+        if self._daemon.ready:
             return PlainTextResponse("ok\n")
         return PlainTextResponse("catching up, stopping, or without Kafka\n", 503)
 
