@@ -7,10 +7,13 @@ Parquet. Nested fields get dotted names, a list repeats its field, and a null is
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jiter
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +25,7 @@ MAX_NAME = 200
 # Half of a character, as a text that was cut short in UTF-16 has. A whole pair is group 1.
 _SURROGATE = re.compile(rb"(\\ud[89ab]..\\ud[c-f]..|\\\\)|\\ud[89a-f]..", re.IGNORECASE)
 
+_decode_object = msgspec.json.Decoder(dict).decode
 _LONG_NAME = f"a field's name has more than {MAX_NAME} characters"
 
 Indices = NDArray[np.int64]
@@ -75,8 +79,8 @@ def from_json(
     `unframe` gives the JSON for a payload that starts with a zero, as a schema registry's do.
     """
     rows = Rows(len(payloads))
-    objects: list[dict[str, Any]] = []
-    for row, payload in enumerate(payloads):
+    objects = _parse_all(payloads, max_bytes)
+    for row, payload in enumerate(payloads[len(objects) :]):
         try:
             objects.append(_parse_object(payload, max_bytes, unframe))
         except ValueError as error:
@@ -138,6 +142,14 @@ def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return mask(pc.match_substring_regex(texts, pattern))
 
 
+def _parse_all(payloads: Sequence[Any], max_bytes: int) -> list[dict[str, Any]]:
+    """All of them without a Python step for each, or none if any needs a closer look."""
+    with suppress(TypeError, ValueError, RecursionError):
+        if max(map(len, payloads), default=0) <= max_bytes:
+            return list(map(_decode_object, payloads))
+    return []
+
+
 def _parse_object(
     payload: bytes | None, max_bytes: int, unframe: Callable[[bytes], bytes] | None
 ) -> dict[str, Any]:
@@ -168,7 +180,8 @@ def _add_objects(
             rows.refuse(owners[places], f"more than {MAX_VALUES:,} values")
             continue
         alike = objects if len(places) == len(objects) else [objects[i] for i in places]
-        for key, values in zip(keys, zip(*map(dict.values, alike), strict=True), strict=True):
+        for key in keys:
+            values = list(map(itemgetter(key), alike))
             if len(prefix) + len(key) > MAX_NAME:
                 rows.refuse(owners[places], _LONG_NAME)
             else:

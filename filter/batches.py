@@ -53,8 +53,9 @@ class Ragged(NamedTuple):
         return Ragged(self.starts * self.items.itemsize, self.items.view(np.uint8))
 
     def trimmed(self) -> "Ragged":
-        """Without the spare room after the last row."""
-        return Ragged(self.starts, self.items[: self.starts[-1]])
+        """Gives back the spare room after the last row. Nothing else may be looking at it."""
+        self.items.resize(self.starts[-1], refcheck=False)
+        return self
 
     @property
     def size(self) -> int:
@@ -94,6 +95,18 @@ def take(batch: Batch, rows: Array | slice) -> Batch:
     return _rebuilt(batch, [take(column, rows) for column in cast(tuple[Any, ...], batch)])
 
 
+def where(batch: Batch, keep: Array) -> Batch:
+    """The rows that are kept. If all are, the batch itself."""
+    return batch if keep.all() else take(batch, np.flatnonzero(keep))
+
+
+def distinct(rows: Array) -> tuple[Array, Array]:
+    """In rising order, and where each of the given ones is among them."""
+    if (rows[1:] > rows[:-1]).all():
+        return rows, np.arange(len(rows))
+    return np.unique(rows, return_inverse=True)
+
+
 def concat(batches: Sequence[Batch]) -> Batch:
     parts: Sequence[Any] = batches
     first = parts[0]
@@ -107,8 +120,11 @@ def concat(batches: Sequence[Batch]) -> Batch:
     if isinstance(first, np.ndarray):
         return cast(Batch, np.concatenate(parts))
     if isinstance(first, Ragged):
-        lengths = np.concatenate([part.lengths for part in parts])
-        return cast(Batch, Ragged(_starts(lengths), concat([part.items for part in parts])))
+        ends, before = [first.starts], first.starts[-1]
+        for part in parts[1:]:
+            ends.append(part.starts[1:] + before)
+            before += part.starts[-1]
+        return cast(Batch, Ragged(np.concatenate(ends), concat([part.items for part in parts])))
     return _rebuilt(batches[0], [concat(columns) for columns in zip(*parts, strict=True)])
 
 
@@ -125,17 +141,24 @@ def _starts(lengths: Array) -> Array:
 def _take_ragged(source: Ragged, rows: Array | slice) -> Ragged:
     if isinstance(rows, slice):
         first, stop, _ = rows.indices(source.size)
+        if stop - first == source.size:
+            return source
         starts = source.starts[first : stop + 1]
         return Ragged(starts - starts[0], source.items[starts[0] : starts[-1]])
-    taken = Ragged.with_lengths(source.lengths[rows], source.items.dtype)
-    _copy_rows(source.as_bytes(), np.ascontiguousarray(rows, np.int64), taken.as_bytes())
+    starts = _starts(source.starts[1:][rows] - source.starts[:-1][rows])
+    taken = Ragged(starts, np.empty(starts[-1], source.items.dtype))
+    rows, width = np.ascontiguousarray(rows, np.int64), source.items.itemsize
+    _copy_rows(source.starts, source.items.view(np.uint8), width, rows, taken.items.view(np.uint8))
     return taken
 
 
 @kernel
-def _copy_rows(source: Ragged, rows: Array, target: Ragged) -> None:
-    for place in range(len(rows)):
-        copy_into(row_of(target, place), row_of(source, rows[place]))
+def _copy_rows(starts: Array, source: Array, width: int, rows: Array, target: Array) -> None:
+    done = 0
+    for row in rows:
+        own = source[starts[row] * width : starts[row + 1] * width]
+        copy_into(target[done:], own)
+        done += len(own)
 
 
 @inner

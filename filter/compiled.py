@@ -1,7 +1,9 @@
 """How this package compiles its inner loops."""
 
 import hashlib
+import importlib
 import os
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -9,7 +11,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba.core import event
+from llvmlite import ir
+from numba.core import cgutils, event
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -83,3 +87,31 @@ def on_first_compile(notify: Callable[[], None]) -> None:
             pass
 
     event.register("numba:compile", Listener())
+
+
+def without_blas() -> None:
+    """Keep Numba from importing SciPy's linear algebra, which is slow and which no kernel uses."""
+    if (name := "scipy.linalg.cython_blas") not in sys.modules:
+        sys.modules[name] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("numba.np.arraymath")
+        finally:
+            del sys.modules[name]
+
+
+@inner
+def prefetch(array: Any, index: int) -> None:
+    """Start loading `array[index]` from memory, as it will soon be needed."""
+    _prefetch(numba.int64(array.ctypes.data) + index * array.strides[0])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_writing, into_every_cache, as_data = map(cgutils.int32_t, (1, 3, 1))
+        pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        builder.call(function, [pointer, for_writing, into_every_cache, as_data])
+
+    return numba.void(numba.int64), generate

@@ -22,6 +22,7 @@ from filter.feedback.backlogs import Progress
 from filter.intake import read_events, read_labels
 from filter.journal import Entry, EventEntry, Journal, LabelEntry, Rows, settings_record
 from filter.monitoring.metrics import Metrics
+from filter.monitoring.novelty import Novelty
 from filter.monitoring.windows import Sampled
 from filter.outbox import Outbox
 from filter.readiness import Readiness
@@ -50,6 +51,8 @@ class Daemon:
         # Held while the engine is in use, since requests come on other threads.
         self._lock = threading.Lock()
         self.desk = Desk(state, self._lock, self.ready)
+        for stream in self._engine.streams.values():
+            stream.scorer.novelty = Novelty(settings.model.bits)
         self._regrets: dict[str, Sampled] = {}
         for name, stream in self._engine.streams.items() if settings.regret.window else ():
             watcher = Sampled(stream.state.model, settings.regret.radius, settings.regret.window)

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from filter.batches import Array, concat, size, take
 from filter.decisions.rules import Rules
+from filter.features.vectoriser import Draft
 from filter.feedback.backlogs import Backlogs
 from filter.feedback.delays import Due
 from filter.feedback.early import EarlyLabels
@@ -46,11 +47,12 @@ class Engine:
         self.settings = settings
         self.rules = Rules(settings)
         self._resources = ExitStack()
+        lasting = folder is not None
         folder = folder or Path(self._resources.enter_context(TemporaryDirectory(prefix="filter-")))
         writer = self._resources.enter_context(ThreadPoolExecutor(1, "ledger"))
         self.streams: dict[str, Stream] = {}
         for name in settings.streams:
-            ledger = Ledger(folder, name, writer, Scored, settings.ledger.max_events)
+            ledger = Ledger(folder, name, writer, Scored, settings.ledger.max_events, lasting)
             self.streams[name] = Stream(name, settings, ledger, self.rules)
         self.in_flight = {name: InFlight(stream) for name, stream in self.streams.items()}
         self.early = EarlyLabels(settings.ledger.max_early_labels)
@@ -63,9 +65,9 @@ class Engine:
         for stream in self.streams.values():
             stream.tune(self.settings)
 
-    def process(self, stream: str, events: Events, due: Due) -> Answer:
+    def process(self, stream: str, events: Events, due: Due, draft: Draft | None = None) -> Answer:
         """Score events and take them in, learning each label at its position among them."""
-        return self._advance(stream, events, None, due)
+        return self._advance(stream, events, None, due, draft)
 
     def preview(self, stream: str, events: Events) -> Scored:
         """Score events, and leave no trace of them."""
@@ -114,12 +116,14 @@ class Engine:
     def close(self) -> None:
         self._resources.close()
 
-    def _advance(self, name: str, events: Events, served: Scored | None, due: Due) -> Answer:
+    def _advance(
+        self, name: str, events: Events, served: Scored | None, due: Due, draft: Draft | None = None
+    ) -> Answer:
         keys: Array = hash_rows(events.ids)
         if size(waiting := self.early.claim(hash_name(name), keys)):
             due = concat([Due.after(0, waiting), due])
         self.in_flight[name].lift()
-        answers, unmatched = self.streams[name].advance(keys, events, served, due)
+        answers, unmatched = self.streams[name].advance(keys, events, served, due, draft)
         table = verdict_table(name, events.ids, *answers)
         return Answer(table, self._hold(unmatched))
 

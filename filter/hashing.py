@@ -31,14 +31,14 @@ def hash_bytes(seed: int, data: Array) -> int:
     state = combine(scramble(seed), len(data))
     whole = len(data) & ~7
     for start in range(0, whole, 8):
-        state = scramble(combine(state, _little_endian(data[start : start + 8])))
-    return scramble(combine(state, _little_endian(data[whole:])))
+        state = scramble(combine(state, _little_endian(data[start:], 8)))
+    return scramble(combine(state, _little_endian(data[whole:], len(data) - whole)))
 
 
 @inner
-def _little_endian(data: Array) -> int:
+def _little_endian(data: Array, count: int) -> int:
     word = 0
-    for place in range(len(data)):
+    for place in range(count):
         word |= data[place] << (8 * place)
     return word
 

@@ -7,6 +7,7 @@ of each array that it names. It holds data only: the reader names the type.
 import ast
 import io
 import math
+from enum import IntEnum
 from functools import lru_cache
 from typing import Any, BinaryIO, TypeVar, get_origin
 
@@ -20,17 +21,24 @@ Value = TypeVar("Value")
 _LENGTH_BYTES = 8
 
 
+class Effort(IntEnum):
+    """Zstandard's levels."""
+
+    LEAST = -100
+    USUAL = 1
+
+
 class DamagedError(ValueError):
     """The bytes are not what `pack` made."""
 
 
-def pack(value: object) -> bytes:
+def pack(value: object, effort: Effort = Effort.USUAL) -> bytes:
     file = io.BytesIO()
-    pack_into(file, value)
+    pack_into(file, value, effort)
     return file.getvalue()
 
 
-def pack_into(file: BinaryIO, value: object) -> None:
+def pack_into(file: BinaryIO, value: object, effort: Effort = Effort.USUAL) -> None:
     """Arrays are compressed where they lie, while other threads run."""
     contents: list[Any] = []
 
@@ -40,7 +48,7 @@ def pack_into(file: BinaryIO, value: object) -> None:
 
     outline = msgspec.msgpack.encode(value, enc_hook=outline_of)
     parts = [len(outline).to_bytes(_LENGTH_BYTES), outline, *contents]
-    compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+    compressor = zstandard.ZstdCompressor(level=effort, write_checksum=True)
     with compressor.stream_writer(file, sum(map(len, parts)), closefd=False) as writer:
         for part in parts:
             writer.write(part)

@@ -1,19 +1,23 @@
 """Drives the engine from files, with no broker."""
 
 import copy
+import itertools
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from connectors.writers import open_writer, replacing
 from filter.batches import size, take
-from filter.engine import Answer, Engine
+from filter.engine import Engine
 from filter.errors import UsageError
+from filter.features.vectoriser import Draft, Vectoriser
 from filter.feedback.delays import Delay, Due
 from filter.feedback.maturing import Age
 from filter.hashing import hash_rows
@@ -22,7 +26,7 @@ from filter.imitation import Imitation, Regime
 from filter.monitoring.scorecard import Scorecard
 from filter.records import verdicts
 from filter.records.events import Events
-from filter.records.labels import BAD
+from filter.records.labels import BAD, Labels
 from filter.records.roles import Roles, overlaid
 from filter.report.chronicle import Chronicle
 from filter.schedule import LabelSchedule
@@ -33,6 +37,7 @@ from filter.stream import Stream
 Item = TypeVar("Item")
 Summary = dict[str, Any]
 AT_ONCE = Delay(0, in_events=True)
+_LAST_LABELS = 4096  # at a time
 
 
 @dataclass(frozen=True)
@@ -64,44 +69,115 @@ def replay(
         engine.retune(settings.learning())
         stream = engine.streams[name]
         roles = overlaid(state.roles[name] if state else settings.streams[name].roles, job.roles)
-        files = EventFiles(
+        before, regret = _Mark(stream), _watch_regret(stream, settings) if job.regret else None
+        run = _Run(job, engine, stream, roles)
+        run.through_the_files(progress)
+        if state and (stream.events, stream.labels) != (before.events, before.labels):
+            state.roles[name] = roles
+            state.position.branch()
+            state.save()
+        summary = _summary(stream, before, run.files, run.events, run.refused + engine.early.count)
+    if job.regime:
+        summary |= run.card.quality.figures() | {
+            key: summary[key] for key in ("bad", "label_delay")
+        }
+    summary["budgets"] = run.card.budgets() if not job.labels else []
+    seconds = time.perf_counter() - began
+    summary |= {"seconds": seconds, "events_per_second": run.events / seconds}
+    return summary | {"regret": regret()} if regret else summary
+
+
+class _Run:
+    """Reading, text features, the engine and writing each have a thread, and keep their order."""
+
+    def __init__(self, job: Job, engine: Engine, stream: Stream, roles: RoleSettings) -> None:
+        settings = engine.settings
+        self.files = EventFiles(
             job.files,
             Roles(roles, settings.mail),
             settings,
             required=[*Roles(job.roles).mapped, *listed(roles.id), *listed(roles.time)],
             first_id=stream.events + 1,
         )
+        self.card, self.events, self.refused = Scorecard(), 0, 0
+        self._job, self._engine, self._stream = job, engine, stream
         stream.scorer.gives_reasons = bool(job.out or job.state)
         # Imitated reports come at any time within the delay, and the model must find that out.
-        stream.least_age, card = Age() if job.regime else job.delay.age(), Scorecard()
-        before, regret = _Mark(stream), _watch_regret(stream, settings) if job.regret else None
-        schedule = LabelSchedule(job.delay, name, stream.events)
+        stream.least_age = Age() if job.regime else job.delay.age()
+        self._schedule = LabelSchedule(job.delay, stream.name, stream.events)
         if job.labels:
-            schedule.add_file(job.labels, settings)
+            self._schedule.add_file(job.labels, settings)
+        self._imitation = job.regime and Imitation(job.regime, self._schedule)
+        self._chronicle = Chronicle(stream, settings) if job.report else None
+
+    def through_the_files(self, progress: Callable[[int, float], None]) -> None:
+        job = self._job
         with ExitStack() as output:
             write = output.enter_context(open_writer(job.out, verdicts.SCHEMA)) if job.out else None
-            page = output.enter_context(replacing(job.report)) if job.report else None
-            chronicle = Chronicle(stream, settings) if page else None
-            events = unmatched = 0
-            for answer in _answers(job, engine, stream, files, schedule, card, chronicle):
+            report = output.enter_context(replacing(job.report)) if job.report else None
+            for page, table in output.enter_context(closing(_ahead(self._verdicts()))):
                 if write:
-                    write(answer.verdicts)
-                events += answer.verdicts.num_rows
-                unmatched += sum(size(refusal.labels) for refusal in answer.refused)
-                progress(events, files.share_read)
-            if page and chronicle:
-                page.write(_report(job, schedule, chronicle))
-        if state and (stream.events, stream.labels) != (before.events, before.labels):
-            state.roles[name] = roles
-            state.position.branch()
-            state.save()
-        summary = _summary(stream, before, files, events, unmatched + engine.early.count)
-    if job.regime:
-        summary |= card.quality.figures() | {key: summary[key] for key in ("bad", "label_delay")}
-    summary["budgets"] = card.budgets() if not job.labels else []
-    seconds = time.perf_counter() - began
-    summary |= {"seconds": seconds, "events_per_second": events / seconds}
-    return summary | {"regret": regret()} if regret else summary
+                    write(table)
+                self.card.add(*page, table)
+                if self._imitation:
+                    self.card.judge(page.values, table)
+                self.events += table.num_rows
+                progress(self.events, self.files.share_read)
+            if report and self._chronicle:
+                report.write(_report(job, self._schedule, self._chronicle))
+
+    def _verdicts(self) -> Iterator[tuple[Page, pa.Table]]:
+        imitation, stream = self._imitation, self._stream
+        for whole, draft in _ahead(self._drafted(_ahead(self._pages()))):
+            self._schedule.check_times(self.files)
+            for page in imitation.parts(whole) if imitation else [whole]:
+                yield page, self._score(page, draft)
+            if not self._job.state:
+                # Nothing will be saved, and a label column by itself never corrects a label.
+                final = not (self._job.labels or imitation or stream.state.model.assumed[0])
+                stream.ledger.shed(labelled=final)
+        # Imitated reports from after the last event would come with no silence to balance them.
+        due = Due.after(0, Labels.none()) if imitation else self._schedule.drain()
+        for start in range(0, size(due), _LAST_LABELS):
+            self._process(Events.none(), take(due, slice(start, start + _LAST_LABELS)))
+
+    def _score(self, page: Page, draft: Draft | None) -> pa.Table:
+        chronicle, imitation = self._chronicle, self._imitation
+        if chronicle:
+            truth = self._schedule.with_truth(page)
+            chronicle.expect(hash_rows(page.events.ids)[truth.values == BAD])
+        table = self._process(page.events, (imitation or self._schedule).advance(page), draft)
+        if chronicle:
+            chronicle.add(truth, table)
+        if imitation and size(reviewed := imitation.review(page, table)):
+            self._process(Events.none(), Due.after(0, reviewed))
+        return table
+
+    def _process(self, events: Events, due: Due, draft: Draft | None = None) -> pa.Table:
+        table, refused = self._engine.process(self._stream.name, events, due, draft)
+        self.refused += sum(size(refusal.labels) for refusal in refused)
+        return table
+
+    def _pages(self) -> Iterator[Page]:
+        for page in self.files.pages(lambda page, _: page):
+            step = self._job.batch or size(page)
+            for start in range(0, size(page), step):
+                yield take(page, slice(start, start + step))
+
+    def _drafted(self, pages: Iterator[Page]) -> Iterator[tuple[Page, Draft | None]]:
+        # One's draft is in use while the other makes the next.
+        pair = [Vectoriser(self._engine.settings.model.bits) for _ in range(2)]
+        for page, vectoriser in zip(pages, itertools.cycle(pair)):
+            yield page, None if self._imitation else vectoriser.draft(page.events.content)
+
+
+def _ahead(items: Iterator[Item]) -> Generator[Item]:
+    """The same items, with the next one being made on another thread."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
 
 
 def _report(job: Job, schedule: LabelSchedule, chronicle: Chronicle) -> bytes:
@@ -117,63 +193,6 @@ def _watch_regret(stream: Stream, settings: Settings) -> Callable[[], object]:
 
     stream.scorer.watchers.append(whole := WholeRun(stream.state.model, settings.regret.radius))
     return whole.finish
-
-
-def _answers(
-    job: Job,
-    engine: Engine,
-    stream: Stream,
-    files: EventFiles,
-    schedule: LabelSchedule,
-    card: Scorecard,
-    chronicle: Chronicle | None,
-) -> Iterator[Answer]:
-    imitation = job.regime and Imitation(job.regime, schedule)
-    for whole in _ahead(_pages(files, job.batch)):
-        schedule.check_times(files)
-        for page in imitation.parts(whole) if imitation else [whole]:
-            if chronicle:
-                truth = schedule.with_truth(page)
-                chronicle.expect(hash_rows(page.events.ids)[truth.values == BAD])
-            answer = engine.process(stream.name, page.events, (imitation or schedule).advance(page))
-            card.add(*page, answer.verdicts)
-            if imitation:
-                card.judge(page.values, answer.verdicts)
-            if chronicle:
-                chronicle.add(truth, answer.verdicts)
-            yield answer
-            if imitation and size(reviewed := imitation.review(page, answer.verdicts)):
-                yield engine.process(stream.name, Events.none(), Due.after(0, reviewed))
-        if not job.state:
-            # Nothing will be saved, and a label column by itself never corrects a label.
-            final = not (job.labels or imitation or stream.state.model.assumed[0])
-            stream.ledger.shed(labelled=final)
-    if imitation:
-        return  # Reports from after the last event would come with no silence to balance them.
-    due = schedule.drain()
-    for start in range(0, size(due), _LAST_LABELS):
-        yield engine.process(
-            stream.name, Events.none(), take(due, slice(start, start + _LAST_LABELS))
-        )
-
-
-_LAST_LABELS = 4096
-
-
-def _pages(files: EventFiles, batch: int | None) -> Iterator[Page]:
-    for page in files.pages(lambda page, _: page):
-        step = batch or size(page)
-        for start in range(0, size(page), step):
-            yield take(page, slice(start, start + step))
-
-
-def _ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """The same items, with the next one being made on another thread."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
-            yield item
 
 
 class _Mark:

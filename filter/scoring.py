@@ -11,16 +11,18 @@ from filter.decisions.rules import Rules
 from filter.features.attribution import attribute
 from filter.features.phrases import phrases
 from filter.features.profiles import Context, Profiles, run_profiles
-from filter.features.vectoriser import Vectoriser
-from filter.learning.model import PREDICTION, Model, Record, run_model
+from filter.features.vectoriser import Draft, Vectoriser
+from filter.learning.model import PREDICTION, Model, Notes, run_model
 from filter.monitoring.novelty import Novelty
 from filter.records.events import Content, Events
 from filter.records.steps import TAUGHT, Act, scoring_steps
-from filter.records.vectors import Vectors, view_rows
+from filter.records.vectors import VIEWS, Vectors
 from filter.records.verdicts import Action, Reasons
 from filter.settings import Settings
 
-_REASONS = 4
+REASONS = 4
+
+Said = list[tuple[str, float]]
 
 
 class Scored(NamedTuple):
@@ -41,93 +43,112 @@ class Run(NamedTuple):
     new: Array
     past: list[Scored]
     taught: Array  # by example; the model updates it
+    draft: Draft | None = None
+
+
+class _Pass(NamedTuple):
+    """What the model saw and noted of a batch's events. It is good until the next one."""
+
+    events: Events
+    facts: Ragged
+    vectors: Vectors
+    origins: Array
+    notes: Notes
 
 
 class Scorer:
     def __init__(self, stream: str, settings: Settings, rules: Rules) -> None:
-        self.novelty = Novelty(settings.model.bits)
+        self.novelty: Novelty | None = None
         # Each is shown the model after each run, with that run's steps, vectors and predictions.
         self.watchers: list[Callable[[Model, Array, Vectors, Array], None]] = []
         self.gives_reasons = True
         # The keys of events that a report knows to be bad, and why any of those were allowed.
         self.suspects = np.zeros(0, np.int64)
-        self.excuses: dict[int, list[tuple[str, float]]] = {}
+        self.excuses: dict[int, Said] = {}
         self._stream, self._decisions, self._rules = stream, settings.decisions, rules
-        self._vectorise = Vectoriser(settings.model.bits)
+        self._vectoriser, self._terms = Vectoriser(settings.model.bits), np.zeros(0, np.float32)
 
     def score(
         self, profiles: Profiles, model: Model, deciding: Deciding, run: Run, events: Events
     ) -> Scored:
-        content, context = _run_profiles(profiles, run, events)
         count = size(events)
-        facts = concat([context.facts, *(batch.context.facts for batch in run.past)])
+        content, context = _run_profiles(profiles, run, events)
         predictions = concat([np.zeros(count, PREDICTION), *(b.predictions for b in run.past)])
-        vectors = self._vectorise(content, facts)
-        record = Record.of(vectors, predictions, run.taught, count if self.gives_reasons else 0)
-        self._run_model(model, run.steps, vectors, record)
-
+        seen = _Pass(
+            events, context.facts, *self._run_model(model, run, content, context, predictions)
+        )
         ruled, rule_names = self._rules.apply(self._stream, events)
-        cases = Cases(run.keys, run.new, context.moments, predictions[:count])
+        cases = Cases(run.keys, run.new, context.moments, predictions[:count].copy())
         verdicts = decide(deciding, self._decisions, cases, events.times, ruled)
         said = {row: [(f"rule: {name}", np.nan)] for row, name in rule_names.items()}
-
-        def explained(rows: Array, signed: bool) -> Iterator[tuple[int, list[tuple[str, float]]]]:
-            if self.gives_reasons and len(rows):
-                own = take(events, rows), take(context.facts, rows)
-                found = self._causes(
-                    *own, take(record.contributions, view_rows(rows)), _REASONS, signed
-                )
-                yield from zip(rows.tolist(), found, strict=True)
-
-        allowed = verdicts["intended"] == Action.ALLOW
-        for row, causes in explained(np.flatnonzero(~allowed | (verdicts["audit"] > 0)), False):
-            said[row] = said.get(row, []) + causes or [("nothing stands out", 0.0)]
-        if len(self.suspects):
-            missed = explained(np.flatnonzero(allowed & np.isin(run.keys, self.suspects)), True)
-            self.excuses |= {int(run.keys[row]): causes for row, causes in missed}
+        if self.gives_reasons:
+            allowed = verdicts["intended"] == Action.ALLOW
+            alerts = np.flatnonzero(~allowed | (verdicts["audit"] > 0))
+            for row, causes in self._causes(seen, alerts, REASONS, signed=False):
+                said[row] = said.get(row, []) + causes or [("nothing stands out", 0.0)]
+            if len(self.suspects):
+                missed = np.flatnonzero(allowed & np.isin(run.keys, self.suspects))
+                for row, causes in self._causes(seen, missed, REASONS, signed=True):
+                    self.excuses[int(run.keys[row])] = causes
         return Scored(events, context, cases.predictions, verdicts, Reasons.of(count, said))
 
     def follow(
         self, profiles: Profiles, model: Model, deciding: Deciding, run: Run, served: Scored
     ) -> Scored:
         """The same for events that have their verdicts: the model needs only the lessons."""
-        _run_profiles(profiles, run, served.events)
+        content, _ = _run_profiles(profiles, run, served.events)
         cases = Cases(run.keys, run.new, served.context.moments, served.predictions)
         follow(deciding, self._decisions, cases, served.verdicts)
         if len(places := np.flatnonzero(run.steps["act"] == Act.LEARN)):
-            lessons = take(run.steps, places)
-            examples, lessons["example"] = np.unique(lessons["example"], return_inverse=True)
-            own = take(concat([served, *run.past]), examples)
-            vectors = self._vectorise(own.events.content, own.context.facts)
-            record = Record.of(vectors, own.predictions, take(run.taught, examples), 0)
-            self._run_model(model, lessons, vectors, record)
-            lessons["example"] = examples[lessons["example"]]
-            run.steps[places], run.taught[examples] = lessons, record.taught
+            lessons = run._replace(steps=take(run.steps, places))
+            predictions = concat([served.predictions, *(batch.predictions for batch in run.past)])
+            self._run_model(model, lessons, content, served.context, predictions)
+            run.steps[places] = lessons.steps
         return served
 
-    def account(
-        self, model: Model, scored: Scored, most: int
-    ) -> tuple[float, list[tuple[str, float]]]:
+    def account(self, model: Model, scored: Scored, most: int) -> tuple[float, Said]:
         """One event's score by today's model, and what weighs most in it either way."""
-        vectors = self._vectorise(scored.events.content, scored.context.facts)
-        record = Record.of(vectors, np.zeros(1, PREDICTION), np.zeros(1, TAUGHT), 1)
-        run_model(model, scoring_steps(np.zeros(1, bool)), vectors, record)
-        (causes,) = self._causes(
-            scored.events, scored.context.facts, record.contributions, most, True
+        old, (events, context, *_) = np.zeros(1, bool), scored
+        run, prediction = (
+            Run(scoring_steps(old), old, old, [], np.zeros(1, TAUGHT)),
+            np.zeros(1, PREDICTION),
         )
-        return float(record.predictions["score"][0]), causes
+        seen = _Pass(
+            events, context.facts, *self._run_model(model, run, events.content, context, prediction)
+        )
+        ((_, causes),) = self._causes(seen, np.zeros(1, np.int64), most, signed=True)
+        return float(prediction["score"][0]), causes
 
     def _causes(
-        self, events: Events, facts: Ragged, contributions: Ragged, most: int, signed: bool
-    ) -> Iterator[list[tuple[str, float]]]:
-        causes = attribute(self._vectorise, events.content, facts, contributions, most, signed)
-        return phrases(events, facts, causes)
+        self, seen: _Pass, rows: Array, most: int, signed: bool
+    ) -> Iterator[tuple[int, Said]]:
+        if not len(rows):
+            return iter(())
+        events, facts, vectors, origins, notes = seen
+        weighed = vectors, origins, notes.terms, notes.factors
+        causes = attribute(
+            self._vectoriser.work, events.content, facts, *weighed, rows, most, signed
+        )
+        return zip(rows.tolist(), phrases(events, facts, rows, causes), strict=True)
 
-    def _run_model(self, model: Model, steps: Array, vectors: Vectors, record: Record) -> None:
-        run_model(model, steps, vectors, record)
-        self.novelty.watch(steps, vectors)
+    def _run_model(
+        self, model: Model, run: Run, content: Content, context: Context, predictions: Array
+    ) -> tuple[Vectors, Array, Notes]:
+        facts = concat([context.facts, *(batch.context.facts for batch in run.past)])
+        examples = run.steps["example"]
+        vectors, store, parts = self._vectoriser.for_steps(content, facts, examples, run.draft)
+        if len(self._terms) < len(vectors.features):
+            self._terms = np.empty(len(vectors.features), np.float32)
+        notes = Notes(
+            predictions, run.taught, self._terms, np.empty((len(predictions), VIEWS), np.float32)
+        )
+        for part in parts:
+            run_model(model, run.steps[part], vectors, notes)
+        if self.novelty:
+            self.novelty.watch(run.steps, vectors)
         for watcher in self.watchers:
-            watcher(model, steps, vectors, record.predictions)
+            watcher(model, run.steps, vectors, predictions)
+        return vectors, store.origins, notes
 
 
 def _run_profiles(profiles: Profiles, run: Run, events: Events) -> tuple[Content, Context]:

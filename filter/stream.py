@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from filter.batches import Array, concat, size, take
+from filter.batches import Array, concat, distinct, size, take, where
 from filter.decisions.actions import Deciding
 from filter.decisions.queue import AlertQueue
 from filter.decisions.rules import Rules
 from filter.features.clock import stream_time
 from filter.features.profiles import Profiles
+from filter.features.vectoriser import Draft
 from filter.feedback.delays import Due
 from filter.feedback.index import NOWHERE
 from filter.feedback.ledger import Ledger, Receipts, Ruling
@@ -98,7 +99,7 @@ class Stream:
             "ranker": model.ranker.figures(),
             "drift": {
                 "shifts": monitors.drift.shifts(self.state.names),
-                "unseen_words": self.scorer.novelty.share(),
+                "unseen_words": self.scorer.novelty and self.scorer.novelty.share(),
                 "alarm_counts": dict(monitors.alarm_counts),
                 "alarms": msgspec.to_builtins(monitors.alarms),
                 "haste": current_haste(model.detector[0]),
@@ -129,7 +130,12 @@ class Stream:
         return self.ledger.bodies.take(rows), labels[0] if len(labels) else None
 
     def advance(
-        self, keys: Array, events: Events, served: Scored | None, due: Due
+        self,
+        keys: Array,
+        events: Events,
+        served: Scored | None,
+        due: Due,
+        draft: Draft | None = None,
     ) -> tuple[Answers, Labels]:
         """Take in events and learn the labels due among them. Also returns the unmatched labels.
 
@@ -141,12 +147,16 @@ class Stream:
             # A label at the very end waits for a tick there, as it would for the next batch.
             last = stop == len(keys) and stop - start < maturing.tick - self.events
             own = (due.positions >= start) & (due.positions < stop + last)
-            labels, positions = due if own.all() else take(due, np.flatnonzero(own))
+            labels, positions = where(due, own)
             part = Due(labels, positions - start)
             part = concat([Due.after(0, unmatched), part]) if size(unmatched) else part
             rows = slice(start, stop)
             found, unmatched = self._advance(
-                keys[rows], take(events, rows), served and take(served, rows), part
+                keys[rows],
+                take(events, rows),
+                served and take(served, rows),
+                part,
+                draft and draft.part(rows),
             )
             answers.append(found)
             if self.events == maturing.tick:
@@ -157,7 +167,12 @@ class Stream:
             start = stop
 
     def _advance(
-        self, keys: Array, events: Events, served: Scored | None, due: Due
+        self,
+        keys: Array,
+        events: Events,
+        served: Scored | None,
+        due: Due,
+        draft: Draft | None = None,
     ) -> tuple[Answers, Labels]:
         """The same, between two ticks."""
         first, events = self.events, self.with_all_names(events)
@@ -165,40 +180,38 @@ class Stream:
         fresh = np.flatnonzero(new)
         ruling, positions, unmatched = self._join(due, first, fresh)
 
-        # A label's example is an event of this batch, or an earlier one placed after those.
-        examples, is_earlier = np.empty(len(positions), np.int64), ruling.rows < first
-        earlier, places = np.unique(ruling.rows[is_earlier], return_inverse=True)
-        examples[is_earlier] = len(keys) + places
-        examples[~is_earlier] = fresh[ruling.rows[~is_earlier] - first]
-        past = [self.ledger.bodies.take(earlier)] if len(earlier) else []
-        taught = np.zeros(len(keys) + len(earlier), TAUGHT)
-        known = np.flatnonzero(ruling.taught["learned"])
-        taught[examples[known]] = ruling.taught[known]
-        teaching = np.flatnonzero(ruling.teaches)
-        lessons = take(
-            lesson_steps(examples, ruling.labels, ruling.replaces, ruling.was_assumed), teaching
-        )
-        run = Run(merged(scoring_steps(new), lessons, positions[teaching]), keys, new, past, taught)
-
-        self.state = self.state._replace(model=self.state.model.with_room(len(lessons)))
-        parts = (*self.state[:3], run)
+        run, examples = self._plan(keys, new, first, ruling, positions)
+        parts = (*self.state[:3], run._replace(draft=draft))
         scored = self.scorer.follow(*parts, served) if served else self.scorer.score(*parts, events)
-        self._watch(first, run.steps, events.names, [scored, *past])
+        self._watch(first, run.steps, events.names, [scored, *run.past])
         self._keep_names(events.names)
-        receipts, kept = receipts_of(keys, scored), slice(None) if new.all() else fresh
-        self.ledger.add(take(scored, kept), take(receipts, kept), ruling, take(taught, examples))
-        self.state.queue.add(
-            first,
-            take(scored.events, kept),
-            take(scored.verdicts, kept),
-            self._decisions,
-            self.ledger.index.oldest,
-        )
-        self.state.queue.close(ruling.rows[ruling.labels["rank"] == ESTABLISHED])
+        receipts, filed, queue = receipts_of(keys, scored), where(scored, new), self.state.queue
+        self.ledger.add(filed, where(receipts, new), ruling, take(run.taught, examples))
+        queue.add(first, filed.events, filed.verdicts, self._decisions, self.ledger.index.oldest)
+        queue.close(ruling.rows[ruling.labels["rank"] == ESTABLISHED])
         if new.all():
             return Answers(scored.verdicts, scored.reasons), unmatched
         stored = self.ledger.receipts.take(np.unique(rows[~new]))
         return first_answers(receipts, new, stored), unmatched
+
+    def _plan(
+        self, keys: Array, new: Array, first: int, ruling: Ruling, positions: Array
+    ) -> tuple[Run, Array]:
+        """Also returns each label's example: an event of the batch, or an earlier one."""
+        examples, is_earlier = np.empty(len(positions), np.int64), ruling.rows < first
+        earlier, places = distinct(ruling.rows[is_earlier])
+        examples[is_earlier] = len(keys) + places
+        examples[~is_earlier] = np.flatnonzero(new)[ruling.rows[~is_earlier] - first]
+        past = [self.ledger.bodies.take(earlier)] if len(earlier) else []
+        taught = np.zeros(len(keys) + len(earlier), TAUGHT)
+        known = np.flatnonzero(ruling.taught["learned"])
+        taught[examples[known]] = ruling.taught[known]
+        lessons = lesson_steps(examples, ruling.labels, ruling.replaces, ruling.was_assumed)
+        self.state = self.state._replace(model=self.state.model.with_room(len(lessons)))
+        steps = merged(
+            scoring_steps(new), where(lessons, ruling.teaches), positions[ruling.teaches]
+        )
+        return Run(steps, keys, new, past, taught), examples
 
     def with_all_names(self, events: Events) -> Events:
         """A field that every event of a batch lacks can still be among their reasons."""

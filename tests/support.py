@@ -97,7 +97,7 @@ def features(fields, view, **roles):
     """One view of a lone event, as values by index."""
     content = as_events([{"id": 1, **fields}], **roles).content
     vectors = Vectoriser(bits=24)(content, Ragged.with_lengths(np.zeros(1, int), FACT))
-    return dict(take(vectors.features, slice(view, view + 1)).items.tolist())
+    return dict(take(vectors.rows([0]), slice(view, view + 1)).items.tolist())
 
 
 def wait_for(condition, seconds=120):

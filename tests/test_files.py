@@ -293,3 +293,25 @@ def test_an_index_gives_mails_their_labels_and_order():
     Path("outside").write_text("private")
     Path("corpus/index").write_text("spam ../outside\n")
     assert "the index, line 1" in run(None, name="corpus").stderr
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        *('{"id": 1e3}', '{"id": 123456789012345678901234}', '{"id": "x", "new": [1, 2]}', ""),
+        *('{"id": 0, "text": "\\ud83d"}', '{"id": 0, "amount": NaN, "text": "2024-01-01"}'),
+        *('{"id": 0} {"id": -1}', '{"id": 0, "amount": "lots"}', "null", '{"id": 0,\n"text": "a"}'),
+    ],
+)
+def test_a_json_line_is_read_alike_at_the_start_of_a_file_and_after_many_of_one_shape(odd):
+    usual = [json.dumps({"id": n, "text": "x" * 2000, "amount": 1.5}) for n in range(1, 60)]
+    found = []
+    for lines, place in (([odd, *usual], 0), ([*usual, odd, usual[0]], len(usual))):
+        result = run("\n".join(lines), name="in.jsonl")
+        if result.exit_code:
+            found.append(result.stderr.replace(f"line {place + 1}", "its line"))
+        else:
+            found.append(
+                parquet.read_table("out.parquet").select(["id", "priority"]).to_pylist()[place]
+            )
+    assert found[0] == found[1]

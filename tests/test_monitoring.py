@@ -13,6 +13,7 @@ from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 from connectors.memory import MemoryTransport
 from filter.feedback.delays import Delay
+from filter.monitoring.novelty import Novelty
 from filter.monitoring.quality import Quality, tally
 from filter.monitoring.regret import measure_regret
 from filter.records.steps import STEP, Act
@@ -178,6 +179,7 @@ def test_the_learners_hurry_after_a_loss_alarm_and_only_then():
 def test_new_words_raise_the_unseen_share():
     with new_engine(model__bits=20) as engine:
         stream = engine.streams["messages"]
+        stream.scorer.novelty = Novelty(20)
         feed(engine, traffic("message", 5000))
         before = stream.report()["drift"]["unseen_words"]
         texts = np.random.default_rng(0).choice(list("abcdefgh "), (1000, 60))

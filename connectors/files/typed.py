@@ -3,10 +3,12 @@
 import codecs
 import re
 from collections.abc import Generator, Iterator
-from itertools import islice
+from itertools import filterfalse, islice
 
 import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.json
 
 from connectors.errors import FileError
 from connectors.files.reader import BLOCK_BYTES, COMPRESSION, NOT_UTF8, Reader, open_plain
@@ -24,24 +26,29 @@ class JsonReader(Reader):
         return super().error(row, problem if is_utf8 else Problem(NOT_UTF8))
 
     def _batches(self) -> Generator[Rows]:
-        for lines in self._blocks():
-            yield from_json([line for line in lines if line.strip()], self.reading.max_bytes)
+        max_bytes, schema = self.reading.max_bytes, None
+        for block in self._blocks():
+            rows = _alike(block, schema, max_bytes) if schema and isinstance(block, bytes) else None
+            if rows is None:
+                filled: list[bytes] = list(filterfalse(bytes.isspace, filter(len, _lines(block))))
+                schema = _flat_schema(rows := from_json(filled, max_bytes))
+            yield rows
 
-    def _blocks(self) -> Iterator[list[bytes]]:
+    def _blocks(self) -> Iterator[bytes | list[bytes]]:
+        """Whole lines, or an array's items."""
         with open_plain(self.path, self.reading.encoding) as (stream, share_read):
-            rest = stream.read(BLOCK_BYTES >> 4).removeprefix(codecs.BOM_UTF8)
-            if re.match(rb"\s*\[\s*[{\]]", rest):
-                yield from self._items(rest + stream.read())
+            block = stream.read(BLOCK_BYTES >> 4).removeprefix(codecs.BOM_UTF8)
+            if re.match(rb"\s*\[\s*[{\]]", block):
+                yield from self._items(block + stream.read())
                 return
-            if self.path.suffix.lower() == ".json" and _is_wrapper(rest):
+            if self.path.suffix.lower() == ".json" and _is_wrapper(block):
                 raise FileError(f"{self.path}: one object holds the events. Save just their array")
-            while block := stream.read(BLOCK_BYTES):
-                *lines, rest = (rest + block).split(b"\n")
+            while block:
+                # A line that is longer is refused whatever follows, so its end isn't worth finding.
+                block += stream.readline(self.reading.max_bytes + 1)
                 self.share_read = share_read()
-                yield lines
-                if len(rest) > self.reading.max_bytes:
-                    break  # The line is refused whatever follows, so its end isn't worth finding.
-            yield rest.split(b"\n")
+                yield block
+                block = stream.read(2 * BLOCK_BYTES)
 
     def _items(self, array: bytes) -> Iterator[list[bytes]]:
         self._unit = "item"
@@ -55,11 +62,41 @@ class JsonReader(Reader):
             yield list(map(bytes, items[start : start + step]))
 
     def _numbered(self, row: int) -> tuple[int, bytes]:
-        lines = enumerate((line for block in self._blocks() for line in block), 1)
+        lines = enumerate((line for block in self._blocks() for line in _lines(block)), 1)
         return next(islice(((number, line) for number, line in lines if line.strip()), row, None))
 
     def _place(self, row: int) -> str:
         return f"{self._unit} {self._numbered(row)[0]}"
+
+
+def _lines(block: bytes | list[bytes]) -> list[bytes]:
+    return block.removesuffix(b"\n").split(b"\n") if isinstance(block, bytes) else block
+
+
+def _flat_schema(rows: Rows) -> pa.Schema | None:
+    """The type of each field, if each has one."""
+    types = {column.name: column.values.type for column in rows.columns}
+    is_flat = all("." not in c.name and c.values.type == types[c.name] for c in rows.columns)
+    return pa.schema(types) if is_flat and not rows.problems else None
+
+
+def _alike(block: bytes, schema: pa.Schema, max_bytes: int) -> Rows | None:
+    """Lines that all keep to the schema, which Arrow reads while other threads run. Else None."""
+    ends = np.flatnonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n"))
+    if np.diff(ends, prepend=0, append=len(block)).max() > max_bytes:
+        return None
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(block),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(block)),
+            pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error"),
+        )
+        table.validate(full=True)
+    except pa.ArrowException:
+        return None
+    return (
+        from_arrow(table.combine_chunks().to_batches()[0]) if len(table) == len(ends) + 1 else None
+    )
 
 
 def _is_wrapper(start: bytes) -> bool:

@@ -47,9 +47,7 @@ def run(settings: Settings) -> None:
         with serving(daemon, settings.http.listen):
             logger.info("Status and metrics are at http://%s", settings.http.listen)
             warm_up()
-            # Each batch makes many short-lived objects, and Numba has left many lasting ones.
-            gc.freeze()
-            gc.set_threshold(100_000)
+            gc.freeze()  # Numba has left many lasting objects, which no collection need visit.
             _on_stop(lambda: _stop(daemon.stopping))
             daemon.run()
     logger.info("Stopped, with the state saved in %s", settings.state.dir)

@@ -27,8 +27,9 @@ def percent(part: float, whole: float) -> str:
 
 def announce_compiling() -> None:
     """Explain the wait, if it comes to that."""
-    from filter.compiled import on_first_compile
+    from filter.compiled import on_first_compile, without_blas
 
+    without_blas()
     on_first_compile(lambda: click.echo("Compiling for this machine, once…", err=True))
 
 

@@ -11,9 +11,9 @@ from filter.features import text
 from filter.features.characters import Kind
 from filter.features.fields import BASE, CLOCK
 from filter.features.text import SHAPES, Workspace
-from filter.features.vectoriser import Vectoriser, plain_text
+from filter.features.vectoriser import plain_text
 from filter.records.events import Content
-from filter.records.vectors import VIEWS, Vectors, View
+from filter.records.vectors import VIEWS, Vectors, View, beside
 
 
 class Source(IntEnum):
@@ -42,37 +42,45 @@ _CELLS = _SHAPES + SHAPES
 
 
 def attribute(
-    vectorise: Vectoriser,
+    work: Workspace,
     content: Content,
     facts: Ragged,
-    contributions: Ragged,
+    vectors: Vectors,
+    origins: Array,
+    terms: Array,
+    factors: Array,
+    events: Array,
     most: int,
     signed: bool,
 ) -> Array:
-    """Each event's `most` weightiest causes. Unless `signed`, only those that raise its score.
+    """These events' `most` weightiest causes. Unless `signed`, only those that raise a score.
 
-    `contributions` has a row for each view of each event, with a number for each feature.
+    A feature adds its term, times the factor of its event's view, to the log odds.
     """
-    vectors, work = vectorise.traced(content, facts)
-    causes = np.zeros((len(content.times), most), CAUSE)
-    room = len(work.codes) + content.cells.lengths.max(initial=0) + facts.lengths.max(initial=0)
-    totals = _Totals(np.zeros(_CELLS + room), np.zeros(len(work.codes), np.int64))
-    _attribute(content, facts, vectors, contributions, work, totals, signed, causes)
+    causes = np.zeros((len(events), most), CAUSE)
+    room = _CELLS + len(work.codes) + len(facts.items)
+    totals = _Totals(np.empty(room), np.empty(len(work.codes), np.int64))
+    _attribute(
+        work, content, facts, vectors, origins, terms, factors, events, totals, signed, causes
+    )
     return causes
 
 
 @kernel
 def _attribute(
+    work: Workspace,
     content: Content,
     facts: Ragged,
     vectors: Vectors,
-    contributions: Ragged,
-    work: Workspace,
+    origins: Array,
+    terms: Array,
+    factors: Array,
+    events: Array,
     totals: _Totals,
     signed: bool,
     causes: Array,
 ) -> None:
-    for event in range(len(causes)):
+    for row, event in enumerate(events):
         codes = work.codes[: plain_text(content, event, work)[0]]
         tokens = work.tokens[: text.tokenise(work, codes)]
         first_fact = _CELLS + len(row_of(content.cells, event))
@@ -85,12 +93,13 @@ def _attribute(
             slot = totals.token_at[token.start - 1] if joins else first_token + number
             for place in range(token.start, token.stop):
                 totals.token_at[place] = slot
+        for slot in range(len(sums)):
+            sums[slot] = 0
         for view in range(VIEWS):
-            row = event * VIEWS + view
-            origins = work.origins[vectors.features.starts[row] :]
-            for place, contribution in enumerate(row_of(contributions, row)):
-                sums[_slot(view, origins[place], totals.token_at)] += contribution
-        for cause in causes[event]:
+            own, factor = beside(vectors, event, view, origins), factors[event, view]
+            for place, term in enumerate(beside(vectors, event, view, terms)):
+                sums[_slot(view, own[place], totals.token_at)] += factor * term
+        for cause in causes[row]:
             slot = _weightiest(sums, signed)
             if slot < 0:
                 break
@@ -106,8 +115,6 @@ def _attribute(
                         sums[first_token + other] = 0
             else:
                 cause.source, cause.place = _source(slot, first_fact)
-        for slot in range(len(sums)):
-            sums[slot] = 0
 
 
 @inner

@@ -7,7 +7,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from filter.batches import Array
+from filter.batches import Array, copy_into
 from filter.compiled import inner
 from filter.features.characters import Kind, Script, Style
 
@@ -30,7 +30,10 @@ _STYLED_RUN, _SPACED_RUN = 3, 4
 def unmask(table: Array, utf8: Array, codes: Array) -> tuple[int, int]:
     """Write the plain text's code points to `codes`. Returns their count, and the disguises."""
     count, disguises, foreign = _unstyle(table, utf8, codes)
-    if _close_gaps(table, codes[:count], _SPACED_RUN, False) < count:
+    if (
+        _may_be_spaced(table, codes[:count])
+        and _close_gaps(table, codes[:count], _SPACED_RUN, False) < count
+    ):
         # Once a text is known to be spaced out, its short words are too.
         count = _close_gaps(table, codes[:count], 2, True)
         disguises |= Disguise.SPACED.value
@@ -53,11 +56,24 @@ def next_code(utf8: Array, place: int) -> tuple[int, int]:
 
 
 @inner
+def _is_plain(utf8: Array) -> bool:
+    """Whether it is all ASCII that can be seen, or white space."""
+    odd = False
+    for place in range(len(utf8)):
+        byte = utf8[place]
+        odd |= (byte >= 0x7F) | ((byte < 0x20) & ((byte < 9) | (byte > 13)))
+    return not odd
+
+
+@inner
 def _unstyle(table: Array, utf8: Array, codes: Array) -> tuple[int, int, bool]:
     """Decode, dropping styles, accents and what can't be seen. Also tells if alphabets may mix."""
     count = place = disguises = styled_run = 0
     last_gap = -2
     foreign = wide = ideographs = hidden = False
+    if _is_plain(utf8):
+        copy_into(codes, utf8)
+        return len(utf8), 0, False
     while place < len(utf8):
         if 0x20 <= utf8[place] < 0x7F and not hidden:
             codes[count] = utf8[place]
@@ -96,6 +112,17 @@ def is_alphanumeric(table: Array, codes: Array, place: int) -> bool:
         return False
     kind = table[codes[place]].kind
     return bool(kind == Kind.LETTER or kind == Kind.DIGIT)
+
+
+@inner
+def _may_be_spaced(table: Array, codes: Array) -> bool:
+    """Whether four lone characters stand in a row. Few texts pass, and this has no branch."""
+    recent, found = 0, False  # a bit for each character, set for a letter or a digit
+    for code in codes:
+        kind = table[code].kind
+        recent = recent << 1 | (kind == Kind.LETTER) | (kind == Kind.DIGIT)
+        found |= recent & 0xFF == 0b01010101
+    return found
 
 
 @inner

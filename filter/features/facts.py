@@ -32,7 +32,7 @@ class Fact(IntEnum):
     PAIR_EVENTS = 17
 
 
-FACT = struct(field="u4", value="f4", kind="u1")
+FACT = struct(field="u4", value="f4", kind="u4")
 
 
 def pair_field(first: int, second: int) -> int:

@@ -31,23 +31,23 @@ class Sink(NamedTuple):
     """Where features go."""
 
     features: Array
-    mask: int
-    # Empty, or for each feature its cell's number, or its fact's after those, or one of these two.
+    # For each feature of a field: its cell's number, or its fact's after those, or BASE or CLOCK.
+    # For one of a text: the place that it came from, or ~ its Shape, or −1.
     origins: Array
+    mask: int
 
 
 @inner
 def add(sink: Sink, count: int, hashed: int, value: float) -> int:
-    feature = sink.features[count]
+    feature = sink.features[np.uint64(count)]
     feature.index, feature.value = hashed & sink.mask, value
     return count + 1
 
 
 @inner
 def _trace(sink: Sink, start: int, stop: int, origin: int) -> None:
-    # `features` is the tail of an array as long as `origins`.
-    for place in range(start, stop if len(sink.origins) else 0):
-        sink.origins[place - len(sink.features)] = origin
+    for place in range(start, stop):
+        sink.origins[np.uint64(place)] = origin
 
 
 @inner

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from filter.batches import Array, Ragged, size
+from filter.batches import Array, Ragged
 from filter.features.attribution import WORD_LENGTH, Source
 from filter.features.facts import Fact, pair_field
 from filter.features.text import Shape
@@ -48,17 +48,20 @@ _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 _LONGEST_VALUE = 60
 
 
-def phrases(events: Events, facts: Ragged, causes: Array) -> Iterator[list[tuple[str, float]]]:
-    """For each event, its causes as phrases with their weights."""
+def phrases(
+    events: Events, facts: Ragged, rows: Array, causes: Array
+) -> Iterator[list[tuple[str, float]]]:
+    """For each of these events, its causes as phrases with their weights."""
+    causes = np.take_along_axis(causes, np.argsort(-abs(causes["weight"]), kind="stable"), axis=1)
     words = np.ascontiguousarray(causes["word"]).view(f"U{WORD_LENGTH}")[..., 0].tolist()
     plain = causes[["source", "place", "weight"]].tolist()
-    for event in range(size(events)):
+    for event, own_words, own in zip(rows.tolist(), words, plain, strict=True):
         said = [
             (f'word "{word}"' if word else _phrase(events, facts, event, source, place), weight)
-            for word, (source, place, weight) in zip(words[event], plain[event], strict=True)
+            for word, (source, place, weight) in zip(own_words, own, strict=True)
             if weight
         ]
-        yield sorted(said, key=lambda cause: -abs(cause[1]))
+        yield said
 
 
 def history(facts: Ragged, event: int, field: int) -> list[str]:

@@ -1,25 +1,25 @@
 """All that a stream remembers of its past events, and the facts that it draws from that."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from filter.batches import Array, Ragged, Struct, row_of
-from filter.compiled import inner, kernel
+from filter.compiled import inner, kernel, prefetch
 from filter.features import entities
 from filter.features.clock import CLOCK, moment, tick
 from filter.features.entities import ENTITY, PAIR, WAYS, bucket_of, find
 from filter.features.facts import FACT, Fact, add_fact, pair_field
 from filter.features.norms import MAX_FIELDS, NORM, compare_with_norms, most_missed
 from filter.hashing import combine, hash_bytes, scramble
-from filter.records.events import Content, text_of
+from filter.records.events import Content, amount_of, text_of
 from filter.records.roles import Role
 from filter.records.steps import Act
 from filter.settings import ProfileSettings
 
 # An event's first few entities are paired with each other.
 _PAIRED = 5
+_AHEAD = 6  # steps
 _pair_field = inner(pair_field)
 
 
@@ -67,7 +67,7 @@ def run_profiles(
     cells = content.cells.starts[count]
     missed = most_missed(profiles.norms, int(content.cells.lengths.max(initial=0)))
     room = cells + count * missed + entities.MAX_FACTS * keys.entities.starts[count]
-    facts = Ragged(np.zeros(count + 1, np.int64), np.zeros(room + keys.pairs.starts[count], FACT))
+    facts = Ragged(np.zeros(count + 1, np.int64), np.empty(room + keys.pairs.starts[count], FACT))
     _run(profiles, steps, content, keys, Context(moments, facts), np.zeros(1, ENTITY))
     return Context(moments[:count], facts.trimmed())
 
@@ -111,7 +111,8 @@ def _run(
     profiles: Profiles, steps: Array, content: Content, keys: Keys, context: Context, spare: Array
 ) -> None:
     clock, facts = profiles.clock[0], context.facts
-    for step in steps:
+    for number, step in enumerate(steps):
+        _look_ahead(profiles, keys, steps[min(number + _AHEAD, len(steps) - 1)].example)
         event = step.example
         if step.act == Act.LEARN:
             step.delay = max(clock.now - context.moments[event], 0)
@@ -137,17 +138,21 @@ def _run(
         facts.starts[event + 1] = count
 
 
+@inner
+def _look_ahead(profiles: Profiles, keys: Keys, event: int) -> None:
+    for key in row_of(keys.entities, event):
+        bucket = profiles.entities[bucket_of(profiles.entities, key)]
+        for way in (0, 1):  # A slot is longer than what is fetched at once.
+            prefetch(bucket, way)
+    for key in row_of(keys.pairs, event):
+        prefetch(profiles.pairs, bucket_of(profiles.pairs, key))
+
+
 class _Visit(NamedTuple):
     now: float
     amount: float
     remember: bool
     facts: Array
-
-
-@inner
-def amount_of(cells: Array) -> float:
-    # The amount is the last cell, if there is one.
-    return cells[-1].number if len(cells) and cells[-1].role == Role.AMOUNT else math.nan
 
 
 @inner

@@ -9,7 +9,8 @@ import numpy as np
 from filter.batches import Array, struct
 from filter.compiled import inner
 from filter.features.characters import Kind, characters
-from filter.features.disguises import Disguise, is_alphanumeric, next_code
+from filter.features.disguises import Disguise, next_code
+from filter.features.fields import CROSSED, Sink
 from filter.hashing import combine, scramble
 
 # A word, a mark or an ideograph.
@@ -36,33 +37,33 @@ SHAPES = 1 + len(Shape)
 
 
 class Workspace(NamedTuple):
-    """Room for one event's text."""
+    """Room for the event in hand."""
 
     table: Array
     codes: Array
     tokens: Array
+    places: Array
+    crossed: Array
     seen: Array  # a bit for each feature index; all clear between views
     mask: int
-    # Empty, or for each feature the place in the text that it came from, or ~ its Shape, or −1.
-    origins: Array
 
     @classmethod
-    def for_text(cls, longest: int, seen: Array, origins: Array) -> "Workspace":
-        codes, tokens = np.empty(longest, np.uint32), np.empty(longest, TOKEN)
-        return cls(characters(), codes, tokens, seen, 8 * len(seen) - 1, origins)
+    def for_text(cls, longest: int, seen: Array) -> "Workspace":
+        codes, places = np.empty((2, longest), np.uint32)
+        tokens, crossed = np.empty(longest + 1, TOKEN), np.empty(CROSSED, np.int64)
+        return cls(characters(), codes, tokens, places, crossed, seen, 8 * len(seen) - 1)
 
 
 @inner
-def add_distinct(work: Workspace, features: Array, count: int, hashed: int, origin: int) -> int:
+def add_distinct(work: Workspace, sink: Sink, count: int, hashed: int, origin: int) -> int:
     """Append a feature unless it is there already. Returns the new count."""
-    index = hashed & work.mask
-    flags = work.seen[index >> 3]
-    work.seen[index >> 3] = flags | 1 << (index & 7)
-    features[count].index = index
-    if len(work.origins):
-        # `features` is the tail of an array as long as `origins`.
-        work.origins[count - len(features)] = origin
-    return count + int(flags >> (index & 7) & 1 == 0)
+    # Unsigned, so that no time goes to asking whether an index counts from the end.
+    index, place = np.uint64(hashed & work.mask), np.uint64(count)
+    byte, bit = index >> np.uint64(3), np.uint8(1 << (index & np.uint64(7)))
+    flags = work.seen[byte]
+    work.seen[byte] = flags | bit
+    sink.features[place].index, sink.origins[place] = index, origin
+    return count + int(flags & bit == 0)
 
 
 @inner
@@ -71,51 +72,52 @@ def finish(work: Workspace, features: Array, norm: float) -> int:
     value = norm / math.sqrt(len(features))
     for feature in features:
         feature.value = value
-        work.seen[feature.index >> 3] = 0
+        work.seen[feature.index >> np.uint32(3)] = 0
     return len(features)
 
 
 @inner
-def letter_features(work: Workspace, codes: Array, features: Array) -> int:
+def letter_features(work: Workspace, codes: Array, sink: Sink) -> int:
     """Character n-grams. Spaces are skipped, so adding or removing them changes nothing."""
-    count = add_distinct(work, features, 0, 0, -1)
-    window = length = 0
+    count = add_distinct(work, sink, 0, 0, -1)
+    # Where the spaces fall can't be predicted, so they are passed over without a branch.
+    length = np.uint64(0)
     for place, code in enumerate(codes):
-        character = work.table[code]
-        if character.kind == Kind.SPACE:
-            continue
+        work.places[length] = place
+        length += np.uint64(work.table[code].kind != Kind.SPACE)
+    window = 0
+    for place in work.places[:length]:
+        character = work.table[codes[place]]
         window = window << 16 | (character.folded ^ character.folded >> 7) & 0xFFFF
-        length += 1
         # One ideograph says as much as a few letters.
         gram = window & 0xFFFFFFFF if character.kind == Kind.IDEOGRAPH else window
-        count = add_distinct(work, features, count, scramble(scramble(gram)), place)
-    return _add_shape(work, features, count, Shape.LENGTH, int(2 * math.log2(1 + length)))
+        count = add_distinct(work, sink, count, scramble(scramble(gram)), place)
+    return _add_shape(work, sink, count, Shape.LENGTH, int(2 * math.log2(1 + length)))
 
 
 @inner
 def tokenise(work: Workspace, codes: Array) -> int:
     """Fill `work.tokens`. Returns how many there are."""
-    count = place = 0
-    while place < len(codes):
-        kind = work.table[codes[place]].kind
-        if kind == Kind.SPACE:
-            place += 1
-            continue
-        token = work.tokens[count]
-        token.start, token.kind = place, kind
-        spelling = folded = 1
-        in_word = is_alphanumeric(work.table, codes, place)
-        while True:
-            character = work.table[codes[place]]
-            spelling, folded = combine(spelling, codes[place]), combine(folded, character.folded)
-            if character.kind == Kind.LETTER:
-                token.kind = Kind.LETTER.value
-            place += 1
-            if not (in_word and is_alphanumeric(work.table, codes, place)):
-                break
-        token.spelling, token.folded, token.stop = scramble(spelling), scramble(folded), place
-        count += 1
-    return count
+    # Each character writes its token so far, since a branch at each word's end would cost more.
+    count, in_word = np.uint64(0), False
+    start = spelling = folded = token_kind = 0
+    for place, code in enumerate(codes):
+        character = work.table[code]
+        kind = character.kind
+        is_word = (kind == Kind.LETTER) | (kind == Kind.DIGIT)
+        goes_on = -int(in_word & is_word)  # all bits, or none
+        count += np.uint64((goes_on == 0) & (kind != Kind.SPACE))
+        spelling = combine(spelling & goes_on | 1 & ~goes_on, code)
+        folded = combine(folded & goes_on | 1 & ~goes_on, character.folded)
+        start = start & goes_on | place & ~goes_on
+        token_kind = min(token_kind | ~goes_on & 0xFF, kind)  # One letter makes a word of digits.
+        # A space writes to the next token's place, where it does no harm.
+        token = work.tokens[count - np.uint64(kind != Kind.SPACE)]
+        token.spelling, token.folded, token.kind = spelling, folded, token_kind
+        token.start, token.stop, in_word = start, place + 1, is_word
+    for token in work.tokens[:count]:
+        token.spelling, token.folded = scramble(token.spelling), scramble(token.folded)
+    return int(np.int64(count))
 
 
 @inner
@@ -129,29 +131,27 @@ def run_together(tokens: Array) -> float:
 
 
 @inner
-def word_features(
-    work: Workspace, codes: Array, tokens: Array, disguises: int, features: Array
-) -> int:
-    count = add_distinct(work, features, 0, 0, -1)
+def word_features(work: Workspace, codes: Array, tokens: Array, disguises: int, sink: Sink) -> int:
+    count = add_distinct(work, sink, 0, 0, -1)
     previous = 0
     for token in tokens:
-        count = _add_word(work, features, count, previous, token.folded, token.start)
+        count = _add_word(work, sink, count, previous, token.folded, token.start)
         previous = token.folded
-        if token.spelling != token.folded and token.kind != Kind.MARK:
-            count = add_distinct(work, features, count, token.spelling, token.start)
-    count = _add_shape(work, features, count, Shape.LENGTH, int(2 * math.log2(1 + len(codes))))
+        if (token.spelling != token.folded) & (token.kind != Kind.MARK):
+            count = add_distinct(work, sink, count, token.spelling, token.start)
+    count = _add_shape(work, sink, count, Shape.LENGTH, int(2 * math.log2(1 + len(codes))))
     for bit in range(_DISGUISES):
         if disguises >> bit & 1:
-            count = _add_shape(work, features, count, Shape.DISGUISE, bit)
-    count = _add_hosts(work, codes, tokens, features, count)
-    return _add_numerals(work, codes, tokens, features, count)
+            count = _add_shape(work, sink, count, Shape.DISGUISE, bit)
+    count = _add_hosts(work, codes, tokens, sink, count)
+    return _add_numerals(work, codes, tokens, sink, count)
 
 
 _DISGUISES = len(Disguise)
 
 
 @inner
-def header_features(work: Workspace, utf8: Array, features: Array, count: int) -> int:
+def header_features(work: Workspace, utf8: Array, sink: Sink, count: int) -> int:
     """Each line's first word names a header, and qualifies the words and word pairs after it."""
     place = name = previous = 0
     word = 1
@@ -164,7 +164,7 @@ def header_features(work: Workspace, utf8: Array, features: Array, count: int) -
             continue
         if word != 1:
             word = scramble(combine(word, name))
-            count = _add_word(work, features, count, previous, word, -1)
+            count = _add_word(work, sink, count, previous, word, -1)
             name, previous, word = name or word, word, 1
         if code == _NEWLINE:
             name = 0
@@ -173,15 +173,15 @@ def header_features(work: Workspace, utf8: Array, features: Array, count: int) -
 
 @inner
 def _add_word(
-    work: Workspace, features: Array, count: int, previous: int, word: int, origin: int
+    work: Workspace, sink: Sink, count: int, previous: int, word: int, origin: int
 ) -> int:
-    count = add_distinct(work, features, count, word, origin)
-    return add_distinct(work, features, count, combine(previous >> 1, word), origin)
+    count = add_distinct(work, sink, count, word, origin)
+    return add_distinct(work, sink, count, combine(previous >> 1, word), origin)
 
 
 @inner
-def _add_shape(work: Workspace, features: Array, count: int, shape: Shape, detail: int) -> int:
-    return add_distinct(work, features, count, combine(scramble(shape.value), detail), ~shape.value)
+def _add_shape(work: Workspace, sink: Sink, count: int, shape: Shape, detail: int) -> int:
+    return add_distinct(work, sink, count, combine(scramble(shape.value), detail), ~shape.value)
 
 
 @inner
@@ -198,7 +198,7 @@ def _is_word(kind: int) -> bool:
 
 
 @inner
-def _add_hosts(work: Workspace, codes: Array, tokens: Array, features: Array, count: int) -> int:
+def _add_hosts(work: Workspace, codes: Array, tokens: Array, sink: Sink, count: int) -> int:
     """Words joined by dots, and whether they stand in a link or a mail address."""
     last = 0
     while last < len(tokens):
@@ -210,18 +210,18 @@ def _add_hosts(work: Workspace, codes: Array, tokens: Array, features: Array, co
         if last > first and (linked or tokens[last].kind == Kind.LETTER):
             top = tokens[last].folded
             host = combine(top >> 1, tokens[last - 2].folded)
-            count = _add_shape(work, features, count, Shape.HOST, host)
-            count = _add_shape(work, features, count, Shape.TOP_DOMAIN, top)
+            count = _add_shape(work, sink, count, Shape.HOST, host)
+            count = _add_shape(work, sink, count, Shape.TOP_DOMAIN, top)
             if linked:
-                count = _add_shape(work, features, count, Shape.LINK, tokens[last].kind)
+                count = _add_shape(work, sink, count, Shape.LINK, tokens[last].kind)
             elif start and codes[start - 1] == _AT:
-                count = _add_shape(work, features, count, Shape.ADDRESS, 0)
+                count = _add_shape(work, sink, count, Shape.ADDRESS, 0)
         last += 1
     return count
 
 
 @inner
-def _add_numerals(work: Workspace, codes: Array, tokens: Array, features: Array, count: int) -> int:
+def _add_numerals(work: Workspace, codes: Array, tokens: Array, sink: Sink, count: int) -> int:
     """Phone numbers however they are grouped, and sums of money in any currency."""
     digits = 0
     for place, token in enumerate(tokens):
@@ -230,10 +230,10 @@ def _add_numerals(work: Workspace, codes: Array, tokens: Array, features: Array,
             digits += width
             after_sign = place > 0 and tokens[place - 1].kind == Kind.CURRENCY
             if after_sign or (place + 1 < len(tokens) and tokens[place + 1].kind == Kind.CURRENCY):
-                count = _add_shape(work, features, count, Shape.MONEY, min(width, 6))
+                count = _add_shape(work, sink, count, Shape.MONEY, min(width, 6))
         ends = token.kind != Kind.DIGIT and codes[token.start] not in _PHONE_MARKS
         if digits and (ends or place + 1 == len(tokens)):
             if _SHORTEST_PHONE <= digits <= _LONGEST_PHONE:
-                count = _add_shape(work, features, count, Shape.PHONE, digits)
+                count = _add_shape(work, sink, count, Shape.PHONE, digits)
             digits = 0
     return count

@@ -1,84 +1,179 @@
 """An event and its facts as one sparse vector for each view."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
 import numpy as np
 
-from filter.batches import Array, Ragged, row_of
-from filter.compiled import inner, kernel
+from filter.batches import Array, Ragged, Struct, row_of
+from filter.compiled import accessor, inner, kernel
 from filter.features import fields, text
 from filter.features.disguises import Disguise, unmask
+from filter.features.facts import FACT
 from filter.features.fields import Sink
-from filter.features.profiles import amount_of
 from filter.features.text import Workspace
-from filter.records.events import Content, text_of
+from filter.records.events import Content, amount_of, text_of
 from filter.records.roles import Role
-from filter.records.vectors import FEATURE, VIEWS, Vectors, View
+from filter.records.vectors import FEATURE, SPAN, VIEWS, Vectors, View
 
 # The most features that a byte of text can give over all views, and a text besides those.
 _PER_BYTE, _PER_TEXT = 6, 16
+_TEXT_VIEWS, UNMADE = int(View.FIELDS), -1
+_NO_FACTS = Ragged.with_lengths(np.zeros(0, np.int64), FACT)
 _NEWLINE = ord("\n")
+# Room for features. A part with less is done sooner than another thread could be woken for it.
+_LEAST_PART, _MOST_PARTS = 150_000, 8
+
+
+class Store(NamedTuple):
+    """Room for features, each with its origin. Only what is written to takes memory."""
+
+    features: Array
+    origins: Array
+    used: Array
+
+    @classmethod
+    def with_room(cls, room: int) -> "Store":
+        return cls(np.empty(room, FEATURE), np.empty(room, np.int32), np.zeros(1, np.int64))
+
+    def unmade(self, events: int) -> Vectors:
+        self.used[0] = 0
+        spans = np.full((events, 2 * VIEWS), UNMADE).view(SPAN)
+        return Vectors(self.features, spans, np.empty(events))
+
+
+class Draft(NamedTuple):
+    """The views of some events' texts. They don't depend on the past, so they can be made ahead."""
+
+    spans: Array
+    store: Store
+    used: int
+
+    def part(self, rows: slice) -> "Draft":
+        return self._replace(spans=self.spans[rows])
 
 
 class Vectoriser:
-    """Holds no state that shows in its results, but is for one thread at a time."""
+    """For one thread at a time. Vectors are good until the next are made."""
 
     def __init__(self, bits: int) -> None:
-        self._seen = np.zeros(1 << bits - 3, np.uint8)
+        self.work = Workspace.for_text(0, np.zeros(1 << bits - 3, np.uint8))
+        self._store, self._helper = Store.with_room(0), ThreadPoolExecutor(1, "features")
 
     def __call__(self, content: Content, facts: Ragged) -> Vectors:
-        return self._run(content, facts, False)[0]
+        vectors, _, parts = self.for_steps(content, facts, np.arange(len(content.times)))
+        list(parts)
+        return vectors
 
-    def traced(self, content: Content, facts: Ragged) -> tuple[Vectors, Workspace]:
-        """The vectors, and a workspace whose `origins` say where each feature came from."""
-        return self._run(content, facts, True)
+    def draft(self, content: Content) -> Draft | None:
+        """None for events without text."""
+        roles, count = content.cells.items["role"], len(content.times)
+        if not ((roles == Role.TEXT) | (roles == Role.MAIL)).any():
+            return None
+        store = self._store_for(2 * self._room(content, _NO_FACTS))
+        vectors = store.unmade(count)
+        vectorise(content, _NO_FACTS, self.work, store, vectors, np.arange(count), _TEXT_VIEWS)
+        return Draft(vectors.spans, store, int(store.used[0]))
 
-    def _run(self, content: Content, facts: Ragged, trace: bool) -> tuple[Vectors, Workspace]:
-        count = len(content.times)
-        room = (
-            _PER_BYTE * len(content.text.items)
-            + fields.PER_CELL * len(content.cells.items)
-            + fields.PER_FACT * len(facts.items)
-            + (fields.PER_EVENT + _PER_TEXT) * count
+    def for_steps(
+        self, content: Content, facts: Ragged, examples: Array, draft: Draft | None = None
+    ) -> tuple[Vectors, Store, Iterator[slice]]:
+        """The vectors of each step's example, and runs of steps as theirs are ready.
+
+        Another thread works ahead while the caller deals with each run.
+        """
+        count, room = len(content.times), self._room(content, facts)
+        left = room - _PER_BYTE * int(content.text.starts[len(draft.spans)]) if draft else room
+        if draft and draft.used + left <= len(draft.store.features):
+            store, vectors, room = draft.store, draft.store.unmade(count), left
+            vectors.spans[: len(draft.spans)], store.used[0] = draft.spans, draft.used
+        else:
+            vectors = (store := self._store_for(room)).unmade(count)
+
+        def make(steps: slice) -> slice:
+            vectorise(content, facts, self.work, store, vectors, own[steps], VIEWS)
+            return steps
+
+        own, work = (
+            np.ascontiguousarray(examples),
+            room * min(len(examples), count) // max(count, 1),
         )
-        features = Ragged(np.zeros(count * VIEWS + 1, np.int64), np.empty(room, FEATURE))
-        vectors = Vectors(features, np.empty(count))
-        longest = (content.text.lengths + content.cells.lengths).max(initial=0)
-        work = Workspace.for_text(longest, self._seen, np.empty(room * trace, np.int32))
-        _vectorise(content, facts, work, np.empty(fields.CROSSED, np.int64), vectors)
-        return vectors, work
+        if (parts := min(work // _LEAST_PART, _MOST_PARTS)) <= 1:
+            return vectors, store, iter([make(slice(None))])
+        cuts = np.linspace(0, len(own), parts + 1).astype(int).tolist()
+        return vectors, store, self._helper.map(make, map(slice, cuts, cuts[1:]))
+
+    def _store_for(self, room: int) -> Store:
+        """It is kept, as fresh pages are slow to get."""
+        if room > len(self._store.features):
+            self._store = Store.with_room(room * 3 // 2)
+        return self._store
+
+    def _room(self, content: Content, facts: Ragged) -> int:
+        """The most features that the events can have. Also fits the workspace to them."""
+        longest = int((content.text.lengths + content.cells.lengths).max(initial=0))
+        if longest > len(self.work.codes):
+            self.work = Workspace.for_text(2 * longest, self.work.seen)
+        sizes = (len(part.items) for part in (content.cells, content.text, facts))
+        return most_features(len(content.times), *sizes)
+
+
+def most_features(events: int, cells: int, text_bytes: int, facts: int) -> int:
+    own = (fields.PER_EVENT + _PER_TEXT) * events
+    return own + fields.PER_CELL * cells + _PER_BYTE * text_bytes + fields.PER_FACT * facts
 
 
 @kernel
-def _vectorise(
-    content: Content, facts: Ragged, work: Workspace, crossed: Array, vectors: Vectors
+def vectorise(
+    content: Content,
+    facts: Ragged,
+    work: Workspace,
+    store: Store,
+    vectors: Vectors,
+    events: Array,
+    views: int,
 ) -> None:
-    starts = vectors.features.starts
-    for event in range(len(content.times)):
-        cells = row_of(content.cells, event)
-        vectors.amounts[event] = amount_of(cells)
-        length, disguises = plain_text(content, event, work)
-        codes = work.codes[:length]
-        tokens = work.tokens[: text.tokenise(work, codes)]
-        # Where spacing has run words together, the letters must speak for them.
-        lost = text.run_together(tokens) if disguises & Disguise.SPACED.value else 0.0
-        for view in range(VIEWS):
-            row = event * VIEWS + view
-            out, count = vectors.features.items[starts[row] :], 0
-            sink = Sink(out, work.mask, work.origins)
-            if view == View.FIELDS:
-                count = fields.field_features(content, event, row_of(facts, event), crossed, sink)
-            elif view == View.DEVIATIONS:
-                count = fields.deviation_features(row_of(facts, event), len(cells), sink)
-            elif view == View.HEADERS:
-                count = _header_features(content, event, work, out)
-            elif not len(codes):
-                pass
-            elif view == View.LETTERS:
-                count = text.letter_features(work, codes, out)
-                text.finish(work, out[:count], 1 + lost)
-            else:
-                count = text.word_features(work, codes, tokens, disguises, out)
-                text.finish(work, out[:count], 1 - 0.6 * lost)
-            starts[row + 1] = starts[row] + count
+    """Make the first `views` views of these events, apart from those that are made already."""
+    for event in events:
+        spans, cells = vectors.spans[event], row_of(content.cells, event)
+        if spans[0].start == UNMADE:
+            _text_views(content, event, work, store, spans)
+        if views > _TEXT_VIEWS and spans[View.FIELDS.value].start == UNMADE:
+            vectors.amounts[event], known = amount_of(cells), row_of(facts, event)
+            count = fields.field_features(content, event, known, work.crossed, _sink(store, work))
+            _close(store, spans[View.FIELDS.value], count)
+            count = fields.deviation_features(known, len(cells), _sink(store, work))
+            _close(store, spans[View.DEVIATIONS.value], count)
+
+
+@inner
+def _text_views(content: Content, event: int, work: Workspace, store: Store, spans: Array) -> None:
+    length, disguises = plain_text(content, event, work)
+    codes = work.codes[:length]
+    tokens = work.tokens[: text.tokenise(work, codes)]
+    # Where spacing has run words together, the letters must speak for them.
+    lost = text.run_together(tokens) if disguises & Disguise.SPACED.value else 0.0
+    for view in range(_TEXT_VIEWS):
+        sink, count, norm = _sink(store, work), 0, 1.0
+        if view == View.HEADERS:
+            count = _header_features(content, event, work, sink)
+        elif length and view == View.LETTERS:
+            count, norm = text.letter_features(work, codes, sink), 1 + lost
+        elif length:
+            count, norm = text.word_features(work, codes, tokens, disguises, sink), 1 - 0.6 * lost
+        _close(store, spans[view], text.finish(work, sink.features[:count], norm) if count else 0)
+
+
+@accessor
+def _sink(store: Store, work: Workspace) -> Sink:
+    return Sink(store.features[store.used[0] :], store.origins[store.used[0] :], work.mask)
+
+
+@inner
+def _close(store: Store, span: Struct, count: int) -> None:
+    span.start = store.used[0]
+    span.stop = store.used[0] = span.start + count
 
 
 @inner
@@ -94,10 +189,10 @@ def plain_text(content: Content, event: int, work: Workspace) -> tuple[int, int]
 
 
 @inner
-def _header_features(content: Content, event: int, work: Workspace, out: Array) -> int:
+def _header_features(content: Content, event: int, work: Workspace, sink: Sink) -> int:
     count = 0
     for cell in row_of(content.cells, event):
         if cell.role == Role.MAIL:
-            count = text.add_distinct(work, out, count, 0, -1)
-            count = text.header_features(work, text_of(content, event, cell), out, count)
-    return text.finish(work, out[:count], 1.0)
+            count = text.add_distinct(work, sink, count, 0, -1)
+            count = text.header_features(work, text_of(content, event, cell), sink, count)
+    return count

@@ -7,7 +7,7 @@ is looked up and inserted, and a B-tree on disk would make that the slowest step
 import numpy as np
 
 from filter.batches import Array, struct
-from filter.compiled import inner, kernel
+from filter.compiled import inner, kernel, prefetch
 
 NOWHERE = -1
 ENTRY = struct(key="i8", label="i8")  # `label` is the row of the label that counts, or NOWHERE
@@ -86,6 +86,14 @@ def _probe(slots: Array, entries: Array, key: int, oldest: int) -> int:
     return slot
 
 
+@inner
+def _look_ahead(slots: Array, entries: Array, keys: Array, place: int) -> None:
+    """Fetch a later key's slot, and the entry in the slot of a nearer one."""
+    if place + 16 < len(keys):
+        prefetch(slots, keys[place + 16] & len(slots) - 1)
+        prefetch(entries, max(slots[keys[place + 8] & len(slots) - 1] - 1, 0))
+
+
 @kernel
 def _admit(
     slots: Array,
@@ -99,6 +107,7 @@ def _admit(
 ) -> int:
     count = used
     for place, key in enumerate(keys):
+        _look_ahead(slots, entries, keys, place)
         slot = _probe(slots, entries, key, max(count - horizon, floor))
         new[place] = not slots[slot]
         if new[place]:
@@ -112,10 +121,15 @@ def _admit(
 @kernel
 def _find(slots: Array, entries: Array, keys: Array, oldest: Array, places: Array) -> None:
     for place, key in enumerate(keys):
+        _look_ahead(slots, entries, keys, place)
         places[place] = slots[_probe(slots, entries, key, oldest[place])] - 1
 
 
 @kernel
 def _reinsert(slots: Array, entries: Array) -> None:
     for place in range(len(entries)):
-        slots[_probe(slots, entries, entries[place].key, len(entries))] = place + 1
+        prefetch(slots, entries[min(place + 16, len(entries) - 1)].key & len(slots) - 1)
+        slot = entries[place].key & len(slots) - 1
+        while slots[slot]:
+            slot = slot + 1 & len(slots) - 1
+        slots[slot] = place + 1

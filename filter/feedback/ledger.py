@@ -73,13 +73,21 @@ class Ledger(Generic[Batch]):
     """Each distinct event has a row, with a receipt and a body to learn from."""
 
     def __init__(
-        self, folder: Path, stream: str, writer: Executor, body: type[Batch], horizon: int
+        self,
+        folder: Path,
+        stream: str,
+        writer: Executor,
+        body: type[Batch],
+        horizon: int,
+        lasting: bool,
     ) -> None:
         self.index = Index(horizon)
         self._shed_to = self._oldest_ruling = 0
-        self.bodies = Shelf(folder / f"{stream}.bodies", writer, body, memory=64 << 20)
-        self.receipts = Shelf(folder / f"{stream}.receipts", writer, Receipts, memory=16 << 20)
-        self._rulings = Shelf(folder / f"{stream}.rulings", writer, _Filed, memory=16 << 20)
+        # A ledger that won't be saved frees most rows before they would have gone to disk.
+        bodies = (48 if lasting else 128) << 20
+        self.bodies = Shelf(folder / f"{stream}.bodies", writer, body, bodies, lasting)
+        self.receipts = Shelf(folder / f"{stream}.receipts", writer, Receipts, 16 << 20, lasting)
+        self._rulings = Shelf(folder / f"{stream}.rulings", writer, _Filed, 16 << 20, lasting)
         self._shelves: list[Shelf[Any]] = [self.bodies, self.receipts, self._rulings]
 
     def rule(

@@ -10,7 +10,7 @@ import numpy as np
 
 from filter.batches import Array, Batch, concat, nbytes, size, take
 from filter.feedback.archive import Archive
-from filter.packing import pack, unpack
+from filter.packing import Effort, pack, unpack
 
 # Reading one row means unpacking its whole blob.
 _BLOB_BYTES = 256 << 10
@@ -21,9 +21,12 @@ _BATCH_OVERHEAD = 4 << 10
 class Shelf(Generic[Batch]):
     """Rows keep their numbers, from 0, when older ones are dropped."""
 
-    def __init__(self, folder: Path, writer: Executor, kind: type[Batch], memory: int) -> None:
+    def __init__(
+        self, folder: Path, writer: Executor, kind: type[Batch], memory: int, lasting: bool = True
+    ) -> None:
         self.archive = Archive(folder)
         self._writer, self._kind, self._memory = writer, kind, memory
+        self._effort = Effort.USUAL if lasting else Effort.LEAST
         self._recent: list[Batch] = []
         # The rows and the bytes that came before each recent batch, and then in all.
         self._rows, self._bytes = [0], [0]
@@ -42,7 +45,7 @@ class Shelf(Generic[Batch]):
         self._recent.append(batch)
         self._rows.append(self.count + size(batch))
         self._bytes.append(total := self._bytes[-1] + nbytes(batch) + _BATCH_OVERHEAD)
-        if total - self._bytes[bisect_left(self._rows, self._handed_over)] > self._memory // 2:
+        if total - self._bytes[bisect_left(self._rows, self._handed_over)] > self._memory * 3 // 4:
             self.flush()
         if total - self._bytes[0] > self._memory:
             surplus = bisect_left(self._bytes, total - self._memory * 7 // 8)
@@ -89,7 +92,7 @@ class Shelf(Generic[Batch]):
 
     def _write(self, first: int, batches: list[Batch]) -> None:
         for blob in _regrouped(batches):
-            self.archive.append(first, first + size(blob), pack(blob))
+            self.archive.append(first, first + size(blob), pack(blob, self._effort))
             first += size(blob)
 
     def _forget_before(self, row: int) -> None:

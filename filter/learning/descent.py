@@ -65,6 +65,8 @@ _STATE = struct(
 _SUM = struct(value="f4", listed="?")
 
 _MAX_GROWTH = 5.0
+# An example that is this well known would move no weight by more than noise does.
+_LEAST_SLOPE = 1e-4
 # Past these, the numbers that stand for a change to every weight are folded into the weights.
 _MAX_INFLATION, _MIN_SCALE = 2.0**20, 2.0**-30
 # Where no radius is set. It stops a rate that is too high short of infinity.
@@ -135,9 +137,24 @@ def margin(learner: Learners, features: Array) -> float:
 
 
 @inner
+def itemised_margin(learner: Learners, features: Array, terms: Array) -> float:
+    """The same, noting each term of the sum before it is scaled."""
+    total = 0.0
+    for place, feature in enumerate(features):
+        term = terms[np.uint64(place)] = learner.weights[feature.index].value * feature.value
+        total += term
+    return float(total * learner.state[0].scale)
+
+
+@inner
 def served_margin(learner: Learners, features: Array) -> float:
-    """The margin of the averaged iterate if that is kept, else of the current one."""
-    state, latest = learner.state[0], margin(learner, features)
+    return as_served(learner, features, margin(learner, features))
+
+
+@inner
+def as_served(learner: Learners, features: Array, latest: float) -> float:
+    """The margin of the averaged iterate if that is kept, else the `latest`."""
+    state = learner.state[0]
     if not len(learner.lag) or not state.steps:
         return latest
     total = latest / state.scale * state.scale_sum
@@ -159,6 +176,8 @@ def learn(
     if state.step == Step.ADAPTIVE and state.loss != Loss.LOGISTIC and pull:
         # These losses are least at the margin y, so a step that would pass it stops there.
         pull *= min(abs(label - before) / _reach(learner, features, pull), 1.0)
+    if state.step == Step.ADAPTIVE and abs(pull) < _LEAST_SLOPE:
+        pull = 0.0
     if state.batch == 1:
         descend(learner, features, pull, haste)
     else:

@@ -6,10 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filter.batches import Array, Ragged, Struct, row_of, struct
+from filter.batches import Array, Struct, struct
 from filter.compiled import inner, kernel, routine
 from filter.learning.change import DETECTOR, haste, watch_loss
-from filter.learning.descent import Learners, Tuning, learn, learner_at, served_margin, unlearn
+from filter.learning.descent import (
+    Learners,
+    Tuning,
+    as_served,
+    itemised_margin,
+    learn,
+    learner_at,
+    unlearn,
+)
 from filter.learning.influence import INFLUENCE, REPORTERS, use_influence
 from filter.learning.losses import Loss, logit, loss_of, sigmoid
 from filter.learning.mixer import learn_mix, mix, new_mixer, sees_both_ends
@@ -17,7 +25,7 @@ from filter.learning.passages import LENGTHS, excess, note_good_text, worst_pass
 from filter.learning.ranker import Ranker, learn_order, prioritise
 from filter.records.labels import BAD
 from filter.records.steps import Act
-from filter.records.vectors import VIEWS, Vectors, View, view_of
+from filter.records.vectors import VIEWS, Vectors, View, beside, view_of
 from filter.settings import Settings
 
 # What the model said of an event when it was scored.
@@ -114,51 +122,42 @@ def _tunings(settings: Settings) -> list[Tuning]:
     return [text if view < View.FIELDS else fields for view in View]
 
 
-class Record(NamedTuple):
+class Notes(NamedTuple):
     """What the model writes down for each example."""
 
     predictions: Array
     taught: Array
-    contributions: Ragged  # to the log odds, by each feature of the first few examples
-
-    @classmethod
-    def of(cls, vectors: Vectors, predictions: Array, taught: Array, explained: int) -> "Record":
-        starts = vectors.features.starts[: explained * VIEWS + 1]
-        return cls(predictions, taught, Ragged(starts, np.empty(starts[-1], np.float32)))
+    # What a feature added to the log odds: its term, times the factor of its example's view.
+    terms: Array
+    factors: Array
 
 
 @kernel
-def run_model(model: Model, steps: Array, vectors: Vectors, record: Record) -> None:
+def run_model(model: Model, steps: Array, vectors: Vectors, notes: Notes) -> None:
     """Score and learn in the steps' order. Scoring writes a prediction, and learning reads one."""
     for step in steps:
         event = step.example
         if step.act == Act.LEARN:
             if step.replaces:
-                _take_back(model, vectors, step, record.predictions[event], record.taught[event])
-            _learn(model, vectors, step, record.predictions[event], record.taught[event])
+                _take_back(model, vectors, step, notes.predictions[event], notes.taught[event])
+            _learn(model, vectors, step, notes.predictions[event], notes.taught[event])
         else:
-            _predict(model, vectors, event, record.predictions[event])
-            if event * VIEWS + 1 < len(record.contributions.starts):
-                _note_contributions(model, vectors, event, record.contributions)
-
-
-@routine
-def _note_contributions(model: Model, vectors: Vectors, event: int, contributions: Ragged) -> None:
-    for view in range(VIEWS):
-        weights, own = model.learners.weights[view], row_of(contributions, event * VIEWS + view)
-        factor = np.float32(model.mixer[0].weights[view] * model.learners.state[view, 0].scale)
-        for place, feature in enumerate(view_of(vectors, event, view)):
-            own[place] = factor * weights[feature.index].value * feature.value
+            _predict(model, vectors, event, notes)
 
 
 @inner
-def _predict(model: Model, vectors: Vectors, event: int, prediction: Struct) -> None:
+def _predict(model: Model, vectors: Vectors, event: int, notes: Notes) -> None:
+    prediction = notes.predictions[event]
     margins = prediction.margins
     for view in range(VIEWS):
-        learner = learner_at(model.learners, view)
-        margins[view] = served_margin(learner, view_of(vectors, event, view))
+        learner, features = learner_at(model.learners, view), view_of(vectors, event, view)
+        latest = itemised_margin(learner, features, beside(vectors, event, view, notes.terms))
+        margins[view] = as_served(learner, features, latest)
+        notes.factors[event, view] = model.mixer[0].weights[view] * learner.state[0].scale
     words = view_of(vectors, event, View.WORDS.value)
-    prediction.passage = worst_passage(learner_at(model.learners, View.WORDS.value), words)
+    # All of a text's features have one value, so a term over that is the word's weight.
+    unit = model.learners.state[View.WORDS.value, 0].scale / words[0].value if len(words) else 1.0
+    prediction.passage = unit * worst_passage(beside(vectors, event, View.WORDS.value, notes.terms))
     payload = excess(model.handicaps, words, prediction.passage * _odds_per_margin(model))
     if payload > 0:
         for view in (View.LETTERS.value, View.WORDS.value):
@@ -189,19 +188,7 @@ def _learn(model: Model, vectors: Vectors, step: Struct, served: Struct, taught:
     model.learned[bad] += 1
     model.assumed[0] += step.assumed
 
-    importance, taught.haste, taught.learned = step.weight, haste(detector), True
-    if step.reporter:
-        # On the step's size, since AdaGrad would undo a factor on the gradient.
-        # A model that is still warming up is surprised by everything.
-        surprise = abs(bad - served.score) * served.warm
-        step.weight = use_influence(
-            model.influence, step.reporter, step.weight, surprise, _version(model)
-        )
-        importance, taught.haste = 1.0, taught.haste * step.weight
-    taught.weight = step.weight
-    if _odds_per_margin(model) != 1 and model.learned[bad] == _rarer(model):
-        # These losses have no use for odds, and would leave all of a rare class at the margin −1.
-        importance *= math.sqrt(_version(model) / _rarer(model) - 1 or 1.0)
+    importance = _weigh(model, step, served, taught)
     for view in range(VIEWS):
         learner, features = learner_at(model.learners, view), view_of(vectors, step.example, view)
         model.margins[view] = taught.pulls[view] = 0
@@ -218,6 +205,26 @@ def _learn(model: Model, vectors: Vectors, step: Struct, served: Struct, taught:
         words = view_of(vectors, step.example, View.WORDS.value)
         note_good_text(model.handicaps, words, served.passage * _odds_per_margin(model))
     learn_order(model.ranker, vectors, step, served)
+
+
+@inner
+def _weigh(model: Model, step: Struct, served: Struct, taught: Struct) -> float:
+    """Settle how far the label may move the weights. Returns the factor on its gradient."""
+    bad = int(step.label == BAD)
+    importance, taught.haste, taught.learned = step.weight, haste(model.detector[0]), True
+    if step.reporter:
+        # On the step's size, since AdaGrad would undo a factor on the gradient.
+        # A model that is still warming up is surprised by everything.
+        surprise = abs(bad - served.score) * served.warm
+        step.weight = use_influence(
+            model.influence, step.reporter, step.weight, surprise, _version(model)
+        )
+        importance, taught.haste = 1.0, taught.haste * step.weight
+    taught.weight = step.weight
+    if _odds_per_margin(model) != 1 and model.learned[bad] == _rarer(model):
+        # These losses have no use for odds, and would leave all of a rare class at the margin −1.
+        importance *= math.sqrt(_version(model) / _rarer(model) - 1 or 1.0)
+    return float(importance)
 
 
 @inner

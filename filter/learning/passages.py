@@ -9,7 +9,6 @@ import math
 
 from filter.batches import Array
 from filter.compiled import inner, routine
-from filter.learning.descent import Learners
 
 # In word features, of which there are about two a word.
 _SHORTEST = 48
@@ -24,19 +23,18 @@ _LEAST_HANDICAP, _CLEARANCE, _RISE, _NEAR_MISSES = 1.0, 1.5, 0.5, 0.001
 
 
 @routine
-def worst_passage(learner: Learners, words: Array) -> float:
-    """The highest margin that a stretch of the words would have as a text of its own."""
-    worst, length, weights = -math.inf, _SHORTEST, learner.weights
-    while length * _RATIO <= len(words):
+def worst_passage(weights: Array) -> float:
+    """The highest margin that a stretch of words with these weights would have by itself."""
+    worst, length = -math.inf, _SHORTEST
+    while length * _RATIO <= len(weights):
         total = 0.0
-        for word in words[:length]:
-            total += weights[word.index].value
-        highest, leaving, entering = total, words[:-length], words[length:]
-        for place in range(len(entering)):
-            total += weights[entering[place].index].value - weights[leaving[place].index].value
+        for weight in weights[:length]:
+            total += weight
+        highest, leaving = total, weights[:-length]
+        for place, entering in enumerate(weights[length:]):
+            total += entering - leaving[place]
             highest = max(highest, total)
-        highest = max(total, _ELSEWHERE * highest)
-        worst = max(worst, highest * learner.state[0].scale / math.sqrt(length))
+        worst = max(worst, max(total, _ELSEWHERE * highest) / math.sqrt(length))
         length *= 2
     return worst
 

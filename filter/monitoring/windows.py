@@ -16,7 +16,7 @@ from filter.learning.ranker import WIDTH, Ranker, take_features, take_point
 from filter.monitoring.pair_regret import Points, measure_pair_regret
 from filter.monitoring.regret import measure_regret
 from filter.records.steps import Act
-from filter.records.vectors import FEATURE, VIEWS, Vectors, view_rows
+from filter.records.vectors import FEATURE, VIEWS, Vectors
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Window:
         if not len(steps):
             return
         served = take(predictions, steps["example"])
-        views = take(vectors.features, view_rows(steps["example"]))
+        views = vectors.rows(steps["example"])
         offsets = np.arange(VIEWS, dtype=np.uint32) * model.learners.weights.shape[1]
         views.items["index"] += np.repeat(np.tile(offsets, len(steps)), views.lengths)
         rows = Ragged(views.starts[::VIEWS].copy(), views.items)
@@ -58,7 +58,7 @@ class Window:
         room = Ragged(np.zeros(len(head) + 1, np.int64), np.empty(len(head) * WIDTH, FEATURE))
         points = Points(np.zeros(len(head), POINT), room)
         _take_points(model.ranker, head, vectors, predictions, points)
-        self._points.append(Points(points.points, copy.deepcopy(room.trimmed())))
+        self._points.append(Points(points.points, room.trimmed()))
         self._pairwise.state["unit"] = model.ranker.pairwise.state["unit"]
 
     def solve(self, radius: float) -> Figures:

@@ -1,12 +1,13 @@
 """Events, as the engine sees them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from filter.batches import Array, Ragged, Struct, row_of, struct
-from filter.compiled import accessor
+from filter.compiled import accessor, inner, kernel
 from filter.records.roles import Role
 
 # One value of one field: a number, or a span of the event's text.
@@ -50,9 +51,8 @@ class Events(NamedTuple):
 
     def amounts(self) -> Array:
         """NaN where an event has none."""
-        amounts, filled = np.full(len(self.times), np.nan), np.flatnonzero(self.cells.lengths)
-        last = self.cells.items.take(self.cells.starts[filled + 1] - 1)
-        amounts[filled] = np.where(last["role"] == Role.AMOUNT, last["number"], np.nan)
+        amounts = np.empty(len(self.times))
+        _amounts(self.cells, amounts)
         return amounts
 
     @property
@@ -71,3 +71,15 @@ class Content(NamedTuple):
 @accessor
 def text_of(content: Content, event: int, cell: Struct) -> Array:
     return row_of(content.text, event)[cell.start : cell.stop]
+
+
+@inner
+def amount_of(cells: Array) -> float:
+    # The amount is the last cell, if there is one.
+    return cells[-1].number if len(cells) and cells[-1].role == Role.AMOUNT else math.nan
+
+
+@kernel
+def _amounts(cells: Ragged, amounts: Array) -> None:
+    for event in range(len(amounts)):
+        amounts[event] = amount_of(row_of(cells, event))

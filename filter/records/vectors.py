@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from filter.batches import Array, Ragged, row_of, struct
-from filter.compiled import accessor
+from filter.batches import Array, Ragged, copy_into, row_of, struct
+from filter.compiled import accessor, kernel
 
 
 class View(IntEnum):
@@ -23,19 +23,38 @@ VIEWS = len(View)
 FEATURE = struct(index="u4", value="f4")
 
 
+SPAN = struct(start="i8", stop="i8")
+
+
 class Vectors(NamedTuple):
-    features: Ragged  # one row for each view of each event
-    amounts: Array  # the money at stake, or NaN
+    features: Array  # of all events, in no order
+    spans: Array  # by event and view
+    amounts: Array  # by event: the money at stake, or NaN
 
-
-def view_rows(events: Array) -> Array:
-    """The rows of `Vectors.features` that belong to these events."""
-    return np.ravel(events[:, None] * VIEWS + np.arange(VIEWS))
+    def rows(self, events: Array) -> Ragged:
+        """A copy, with one row for each view of each of these events."""
+        spans = self.spans[events].ravel()
+        rows = Ragged.with_lengths(spans["stop"] - spans["start"], FEATURE)
+        _gather(self.features, spans, rows)
+        return rows
 
 
 @accessor
 def view_of(vectors: Vectors, event: int, view: int) -> Array:
-    return row_of(vectors.features, event * VIEWS + view)
+    return beside(vectors, event, view, vectors.features)
+
+
+@accessor
+def beside(vectors: Vectors, event: int, view: int, items: Array) -> Array:
+    """A view's part of an array that has an item for each feature."""
+    span = vectors.spans[event, view]
+    return items[span.start : span.stop]
+
+
+@kernel
+def _gather(features: Array, spans: Array, rows: Ragged) -> None:
+    for row, span in enumerate(spans):
+        copy_into(row_of(rows, row), features[span.start : span.stop])
 
 
 def as_rows(matrix: Any) -> Ragged:
