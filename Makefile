@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/filter demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -36,7 +36,7 @@ dashboards: install
 	$(BIN)/python grafana/build.py
 
 # make bench DATA=folder [ONLY=detection]
-ONLY ?= detection evasion ageing priority drift regret regimes operating
+ONLY ?= detection evasion ageing priority drift regret regimes operating workers soak speed
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	for name in $(ONLY); do $(BIN)/python -m benchmarks.$$name "$(DATA)" || exit; done

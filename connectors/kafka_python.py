@@ -4,7 +4,9 @@ import json
 import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from operator import attrgetter
 from typing import Any
 
 from kafka import (
@@ -19,13 +21,23 @@ from kafka.admin import ConfigResource
 
 from connectors.errors import MissingRecordsError, OptionError, TransportError
 from connectors.time_order import TimeOrder
-from connectors.transport import Connection, LogBounds, Partition, Record, Topic, TopicFacts
+from connectors.transport import (
+    READ_PAST,
+    Connection,
+    LogBounds,
+    Partition,
+    Record,
+    Topic,
+    TopicFacts,
+    as_record,
+)
 
 logger = logging.getLogger(__name__)
 
 # The client's send buffer has no bound of its own.
-_MAX_UNCONFIRMED = 20_000
+_MAX_UNCONFIRMED = 30_000
 _JOIN_TIMEOUT_MS = 60_000
+_FIELDS = attrgetter("topic", "partition", "offset", "timestamp", "value")
 _CLIENTS = (KafkaAdminClient, KafkaConsumer, KafkaProducer)
 
 
@@ -35,19 +47,12 @@ class KafkaPython:
         self._timeout_ms = int(connection.connect_timeout * 1000)
         self._options = dict(map(_option, connection.options.items()))
         self._clients = ExitStack()
+        self._push_is_due = False
         self._unconfirmed: list[Any] = []
-        with _explained(f"can't reach Kafka at {connection}"), _with_its_cause():
+        with _explained(f"can't reach Kafka at {connection}"), _with_its_cause(connection):
             self._admin = self._clients.enter_context(closing(self._client(KafkaAdminClient)))
-            self._producer = self._client(
-                KafkaProducer,
-                acks="all",
-                compression_type="lz4",
-                batch_size=256 * 1024,
-                # Every batch of work ends in a flush, so lingering only fills batches.
-                linger_ms=50,
-                max_request_size=16 << 20,
-            )
-            self._clients.callback(self._producer.close, timeout=5)
+            self._producer = self._new_producer(linger_ms=500)
+            self._pusher = self._clients.enter_context(ThreadPoolExecutor(1, "kafka-push"))
 
     def create_topics(self, topics: Sequence[Topic]) -> None:
         with _explained(f"can't list the topics at {self._connection}"):
@@ -69,7 +74,9 @@ class KafkaPython:
                 auto_offset_reset="earliest",
                 session_timeout_ms=session_ms,
                 heartbeat_interval_ms=min(session_ms // 3, 1000),
-                max_poll_records=5000,
+                max_poll_records=10_000,
+                # A fetch for idle partitions alone holds up that for the busy ones.
+                fetch_max_wait_ms=10,
             )
             _always_finish_joining(consumer)
             consumer.subscribe(list(topics))
@@ -80,14 +87,21 @@ class KafkaPython:
             (description,) = self._admin.describe_topics([topic])
             if (partitions := len(description["partitions"])) != 1:
                 raise TransportError(f"{topic} must have one partition, but has {partitions}")
-            consumer = self._consumer(auto_offset_reset="none")
+            consumer, producer = (
+                self._consumer(auto_offset_reset="none", fetch_max_wait_ms=100),
+                self._new_producer(0),
+            )
         identity = str(description["topic_id"]).replace("-", "")
-        return _Log(consumer, self._producer, topic, identity, self._timeout_ms)
+        return _Log(consumer, producer, topic, identity, self._timeout_ms)
 
     def send(self, topic: str, records: Iterable[tuple[bytes | None, bytes]]) -> None:
-        send = self._producer.send
+        send, before = self._producer.send, len(self._unconfirmed)
         with _explained(f"can't write to {topic}"):
             self._unconfirmed += [send(topic, value, key) for key, value in records]
+        # A short linger would send many small requests, and each costs the interpreter dearly.
+        if len(self._unconfirmed) > before and not self._push_is_due:
+            self._push_is_due = True
+            self._pusher.submit(self._push)
         if len(self._unconfirmed) > _MAX_UNCONFIRMED:
             self.flush()
 
@@ -141,13 +155,28 @@ class KafkaPython:
     def close(self) -> None:
         self._clients.close()
 
+    def _push(self) -> None:
+        self._push_is_due = False
+        self._producer.flush()
+
+    def _new_producer(self, linger_ms: int) -> Any:
+        producer = self._client(
+            KafkaProducer,
+            acks="all",
+            compression_type="lz4",
+            batch_size=256 << 10,
+            linger_ms=linger_ms,
+            max_request_size=16 << 20,
+        )
+        self._clients.callback(producer.close, timeout=5)
+        return producer
+
     def _consumer(self, **config: Any) -> Any:
         consumer = self._client(
             KafkaConsumer,
             **config,
             enable_auto_commit=False,
             isolation_level="read_committed",
-            fetch_max_wait_ms=100,
         )
         self._clients.callback(consumer.close, autocommit=False, timeout_ms=5000)
         return consumer
@@ -228,12 +257,11 @@ class _Log:
     def append(self, values: Sequence[bytes]) -> list[int]:
         with _explained(f"can't write to {self._topic}"):
             futures = [self._producer.send(self._topic, value, partition=0) for value in values]
-            self._producer.flush()
             return [future.get().offset for future in futures]
 
     def read(self, offset: int, timeout: float) -> list[Record]:
         with _explained(f"can't read {self._topic}"):
-            if not 0 <= self._position <= offset:
+            if not max(offset - READ_PAST, 0) <= self._position <= offset:
                 self._consumer.seek(self._partition, offset)
                 self._position = offset
             try:
@@ -270,7 +298,7 @@ def _option(option: tuple[str, Any]) -> tuple[str, Any]:
 
 
 def _records(records: Iterable[Any]) -> list[Record]:
-    return [Record(r.topic, r.partition, r.offset, r.timestamp, r.value) for r in records]
+    return list(map(as_record, map(_FIELDS, records)))
 
 
 @contextmanager
@@ -284,7 +312,7 @@ def _explained(failure: str) -> Iterator[None]:
 
 
 @contextmanager
-def _with_its_cause() -> Iterator[None]:
+def _with_its_cause(connection: Connection) -> Iterator[None]:
     """The client logs why a connection failed, such as a wrong password, and raises a timeout."""
     complaints: list[str] = []
 
@@ -298,7 +326,10 @@ def _with_its_cause() -> Iterator[None]:
     try:
         yield
     except errors.KafkaError as error:
-        raise errors.KafkaError(max(complaints, key=len, default=error)) from error
+        cause = max(complaints, key=len, default=str(error))
+        if connection.sasl and cause.endswith("disconnected"):  # Its answer is often lost.
+            cause += ", as after a failed authentication"
+        raise errors.KafkaError(cause) from error
     finally:
         client.removeHandler(listener)
 

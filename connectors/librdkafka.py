@@ -19,7 +19,16 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from connectors.errors import MissingRecordsError, OptionError, TransportError
 from connectors.time_order import TimeOrder
-from connectors.transport import Connection, LogBounds, Partition, Record, Topic, TopicFacts
+from connectors.transport import (
+    READ_PAST,
+    Connection,
+    LogBounds,
+    Partition,
+    Record,
+    Topic,
+    TopicFacts,
+    as_record,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -30,8 +39,7 @@ _PRODUCER = {
     "message.timeout.ms": 120_000,
     "message.max.bytes": 16 << 20,
     "batch.size": 256 << 10,
-    # Every batch of work ends in a flush, so lingering only fills batches.
-    "linger.ms": 50,
+    "linger.ms": 2,
     "queue.buffering.max.kbytes": 64 << 10,
 }
 _CONSUMER = {
@@ -107,6 +115,7 @@ class Librdkafka:
 
     def send(self, topic: str, records: Iterable[tuple[bytes | None, bytes]]) -> None:
         produce = self._producer.produce
+        self._producer.poll(0)
         with _explained(f"can't write to {topic}"):
             for key, value in records:
                 try:
@@ -233,7 +242,7 @@ class _Member:
             self._consumer.pause([TopicPartition(*key) for key in paused - self._paused])
             self._consumer.resume([TopicPartition(*key) for key in self._paused - paused])
             self._paused = paused
-            fetched = _consume(self._consumer, 5000, wait, ends)
+            fetched = _consume(self._consumer, 10_000, wait, ends)
         for partition in self._positions.keys() & (fetched.keys() | ends.keys()):
             after = fetched[partition][-1].offset + 1 if partition in fetched else 0
             self._positions[partition] = max(after, ends.get(partition, 0))
@@ -295,7 +304,7 @@ class _Log:
 
     def read(self, offset: int, timeout: float) -> list[Record]:
         with _explained(f"can't read {self._topic}"):
-            if not 0 <= self._position <= offset:
+            if not max(offset - READ_PAST, 0) <= self._position <= offset:
                 self._consumer.assign([TopicPartition(self._topic, 0, offset)])
                 self._position = offset
             found = _consume(self._consumer, 16, timeout, {}).get((self._topic, 0), [])
@@ -313,7 +322,9 @@ def _consume(
     for m in messages + consumer.consume(most, 0):
         topic, partition = key = m.topic(), m.partition()
         if (error := m.error()) is None:
-            found[key].append(Record(topic, partition, m.offset(), m.timestamp()[1], m.value()))
+            found[key].append(
+                as_record((topic, partition, m.offset(), m.timestamp()[1], m.value()))
+            )
         elif error.code() == KafkaError._PARTITION_EOF:
             ends[key] = m.offset()
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:

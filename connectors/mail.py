@@ -11,6 +11,7 @@ from fast_mail_parser import ParseError, PyLazyMimePart, parse_email_tree, walk
 
 MAX_PARTS = 1000
 _TOO_MANY = f"more than {MAX_PARTS:,} MIME parts"
+_MOST_RULES = 20 * MAX_PARTS  # lines that could begin a part, though text has them too
 _STACK_PER_BYTE, _SPARE_STACK = 48, 4 << 20
 
 _CHARSET = re.compile(r"charset\s*=\s*[\"']?([\w.:-]+)", re.IGNORECASE)
@@ -23,7 +24,8 @@ _MARKUP = re.compile(
 )
 # Tags that break a line. Others, like <b>, may stand inside a word.
 _BREAK = re.compile(r"<(?=/?(?:p|br|div|td|th|tr|li|h[1-6]|hr|title|option)\b)", re.I)
-_LINK = re.compile(r"\b(?:href|src)\s*=\s*[\"']?([^\s\"'>]+)", re.I)
+# It begins with a plain set of letters, which can be searched for quickly.
+_LINK = re.compile(r"[hHsS](?i:(?<=\bh)ref|(?<=\bs)rc)\s*=\s*[\"']?([^\s\"'>]+)")
 
 
 @dataclass
@@ -65,7 +67,7 @@ def parse_mail(source: str | bytes) -> Mail:
 def _tree(source: bytes) -> PyLazyMimePart:
     if len(source) * _STACK_PER_BYTE <= _SPARE_STACK:
         return parse_email_tree(source, mode="lazy")
-    if source.lower().count(b"\ncontent-type") > MAX_PARTS:
+    if source.lower().count(b"\ncontent-type") > MAX_PARTS or source.count(b"\n--") > _MOST_RULES:
         raise ValueError(_TOO_MANY)
     # The parser recurses before it checks the depth, and parts can hide inside an encoded one.
     with ThreadPoolExecutor(1) as thread:

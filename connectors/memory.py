@@ -14,9 +14,9 @@ class MemoryTransport:
     def __init__(self) -> None:
         self.topics: dict[str, list[Record]] = defaultdict(list)
         self.identity = uuid.uuid4().hex
-        # Every record of every topic in the order sent, and how far each group has come in it.
+        # Every record of every topic in the order sent, and how far each group has come in each.
         self.arrivals: list[Record] = []
-        self.committed: dict[str, int] = defaultdict(int)
+        self.committed: dict[tuple[str, str], int] = defaultdict(int)
         self.changed = threading.Condition()
 
     def create_topics(self, topics: Sequence[Topic]) -> None:
@@ -49,25 +49,28 @@ class MemoryTransport:
 
 class _Subscription:
     def __init__(self, transport: MemoryTransport, topics: set[str], group: str) -> None:
-        self._transport, self._topics, self._group = transport, topics, group
-        self._position = transport.committed[group]
+        self._transport, self._group = transport, group
+        self._position = 0
+        self._starts = {topic: transport.committed[group, topic] for topic in topics}
 
     def poll(self, max_records: int, timeout: float) -> list[Record]:
         arrivals = self._transport.arrivals
         with self._transport.changed:
             self._transport.changed.wait_for(lambda: len(arrivals) > self._position, timeout)
             places = range(self._position, len(arrivals))
-            found = list(
-                islice((i for i in places if arrivals[i].topic in self._topics), max_records)
-            )
+            found = list(islice((i for i in places if self._is_due(arrivals[i])), max_records))
             self._position = found[-1] + 1 if found else len(arrivals)
         return [arrivals[i] for i in found]
 
     def commit(self, records: Sequence[Record]) -> None:
-        self._transport.committed[self._group] = self._position
+        for record in records:
+            self._transport.committed[self._group, record.topic] = record.offset + 1
 
     def backlogs(self) -> dict[Partition, Backlog]:
         return {}
+
+    def _is_due(self, record: Record) -> bool:
+        return record.offset >= self._starts.get(record.topic, record.offset + 1)
 
 
 class _Log:

@@ -79,7 +79,7 @@ def from_json(
     `unframe` gives the JSON for a payload that starts with a zero, as a schema registry's do.
     """
     rows = Rows(len(payloads))
-    objects = _parse_all(payloads, max_bytes)
+    objects = parse_all(payloads, max_bytes)
     for row, payload in enumerate(payloads[len(objects) :]):
         try:
             objects.append(_parse_object(payload, max_bytes, unframe))
@@ -142,7 +142,7 @@ def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return mask(pc.match_substring_regex(texts, pattern))
 
 
-def _parse_all(payloads: Sequence[Any], max_bytes: int) -> list[dict[str, Any]]:
+def parse_all(payloads: Sequence[Any], max_bytes: int) -> list[dict[str, Any]]:
     """All of them without a Python step for each, or none if any needs a closer look."""
     with suppress(TypeError, ValueError, RecursionError):
         if max(map(len, payloads), default=0) <= max_bytes:

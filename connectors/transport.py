@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from connectors.errors import OptionError
 
 Partition = tuple[str, int]  # a topic, and a number
 
+# A log reads past up to so many records that aren't wanted, which is quicker than seeking.
+READ_PAST = 16
 # What the delivery guarantees rest on.
 _RESERVED = {
     *("acks", "request.required.acks", "enable.idempotence", "transactional.id"),
@@ -49,6 +52,10 @@ class Record(NamedTuple):
     offset: int
     timestamp_ms: int
     value: bytes | None
+
+
+# From a tuple, without the Python step that a call of the class takes.
+as_record = partial(tuple.__new__, Record)
 
 
 class Topic(NamedTuple):
@@ -115,7 +122,7 @@ class Transport(Protocol):
     def log(self, topic: str) -> Log: ...
 
     def send(self, topic: str, records: Iterable[tuple[bytes | None, bytes]]) -> None:
-        """Queue keys and values for delivery."""
+        """Start sending keys and values."""
 
     def flush(self) -> None:
         """Return once everything sent is stored, or raise."""

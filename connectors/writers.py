@@ -3,10 +3,12 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -57,9 +59,25 @@ def open_writer(path: Path, schema: pa.Schema) -> Iterator[Write]:
 
 def json_objects(table: pa.Table) -> list[bytes]:
     """Each row as a JSON object."""
-    row_type = msgspec.defstruct("Row", table.column_names)
-    columns = [_iso_times(column).to_pylist() for column in table.columns]
-    return list(map(msgspec.json.Encoder().encode, map(row_type, *columns)))
+    rows = map(_row_type(*table.column_names), *(_listed(_iso_times(c)) for c in table.columns))
+    return list(map(msgspec.json.Encoder().encode, rows))
+
+
+@cache
+def _row_type(*names: str) -> type:
+    return msgspec.defstruct("Row", names, gc=False)
+
+
+def _listed(column: pa.ChunkedArray) -> list[Any]:
+    """Arrow's own way is slow, so it gets only the values that aren't null or an empty list."""
+    is_list = pa.types.is_list(column.type)
+    if not (is_list or column.null_count):
+        return list(column.to_numpy().tolist())
+    values: list[Any] = [() if is_list else None] * len(column)
+    rows = np.flatnonzero(pc.list_value_length(column) if is_list else column.is_valid())
+    for row, value in zip(rows.tolist(), column.take(rows).to_pylist(), strict=True):
+        values[row] = value
+    return values
 
 
 def _iso_times(column: pa.ChunkedArray) -> pa.ChunkedArray:

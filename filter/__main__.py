@@ -10,7 +10,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 def start() -> None:
     # Batches make many short-lived objects and next to no cycles.
-    gc.set_threshold(200_000)
+    gc.set_threshold(50_000)
     # A thread that comes back from a kernel must not wait long for the interpreter.
     sys.setswitchinterval(0.0002)
     sys.meta_path.insert(0, _WithoutPandas())

@@ -7,7 +7,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -18,21 +18,21 @@ import pyarrow as pa
 
 from connectors.rows import Rows, from_arrow
 from filter import direct, snapshots
-from filter.batches import concat, size
+from filter.batches import size
 from filter.errors import UsageError
 from filter.feedback.delays import Due
 from filter.records.events import Events
 from filter.records.labels import Labels
+from filter.records.plain import PlainReader
 from filter.records.roles import Role, Roles, overlaid
 from filter.records.verdicts import SCHEMA, Verdict, as_objects, verdict_table
-from filter.scoring import Scored
 from filter.settings import RoleSettings, dotted, load_settings, read_tables
 from filter.state import Snapshot, open_state, publish_state
 
 Event = Mapping[str, Any]
 Folder = str | PathLike[str]
 
-_BATCH, _IN_FLIGHT = 4096, 256
+_BATCH, _IN_FLIGHT = 4096, 1024
 _KEPT_SETTINGS = "filter.json"
 
 
@@ -70,8 +70,8 @@ class Filter:
         self._state = self._resources.enter_context(open_state(folder, self._settings, _saved))
         self._engine = self._state.engine
         self._engine.retune(self._settings.learning())
-        self._flights: list[Scored] = []
-        self._chosen: tuple[str, Roles] | None = None
+        self._name, self._unsettled = "", 0
+        self._plain: PlainReader | None = None  # once the stream is chosen
         used = [name for name, own in self._engine.streams.items() if own.events]
         if stream or len(used) == 1:
             self._commit(self._choose(stream or used[0], Rows(0)))
@@ -83,19 +83,25 @@ class Filter:
 
     def score(self, event: Event) -> Verdict:
         """The event is remembered, so that its label can find it. Without an id, it gets one."""
-        with self._using():
-            name, events = self._read(self._rows([event]), 0)
-            in_flight = self._engine.in_flight[name]
-            self._flights.append(in_flight.score(events))
-            (verdict,) = as_objects(verdict_table(name, events.ids, *in_flight.answers()))
-            if len(self._flights) >= _IN_FLIGHT:
+        with self._lock:
+            self._check_open()
+            verdict = None
+            if self._plain and type(event) is dict and (plain := self._plain.read(event)):
+                verdict = self._engine.in_flight[self._name].score_plain(plain)
+            if not verdict:
+                name, events = self._read(self._rows([event]), 0)
+                self._engine.in_flight[name].score(events)
+                answers = self._engine.in_flight[name].answers()
+                (verdict,) = as_objects(verdict_table(name, events.ids, *answers))
+            self._unsettled += 1
+            if self._unsettled >= _IN_FLIGHT:
                 self._settle()
             return verdict
 
     def score_many(self, events: Iterable[Event] | Any) -> Any:
         """Verdicts in order: a list, or for a pandas, Polars or Arrow table, one of that kind."""
         is_table = _is_table(events)
-        with self._using():
+        with self._lock:
             self._settle()
             # All are read first, so that a bad one leaves no trace of the others.
             read, done = [], 0
@@ -122,7 +128,7 @@ class Filter:
                 raise UsageError(f"{len(ids)} ids, but {len(labels)} labels")
             ids = [{"id": id, "label": label} for id, label in zip(ids, labels, strict=True)]
         is_table = _is_table(ids)
-        with self._using():
+        with self._lock:
             self._settle()
             batches = _table_rows(ids) if is_table else map(self._rows, _batched(ids))
             for own in [
@@ -133,7 +139,7 @@ class Filter:
 
     def save(self, folder: Folder) -> None:
         """Replace the folder's state. `filter run --seed` and `replay --state` can use it too."""
-        with self._using():
+        with self._lock:
             self._settle()
             self._state.position.branch()
             self._state.save()
@@ -152,12 +158,9 @@ class Filter:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextmanager
-    def _using(self) -> Iterator[None]:
-        with self._lock:
-            if not self._close.alive:
-                raise UsageError("the filter is closed")
-            yield
+    def _check_open(self) -> None:
+        if not self._close.alive:
+            raise UsageError("the filter is closed")
 
     def _rows(self, items: list[Any]) -> Rows:
         try:
@@ -166,15 +169,18 @@ class Filter:
             raise UsageError(str(error)) from error
 
     def _read(self, rows: Rows, first: int) -> tuple[str, Events]:
-        chosen = self._chosen or self._choose(None, rows)
+        chosen = (self._name, self._plain.roles) if self._plain else self._choose(None, rows)
         events = direct.given_events(rows, chosen[1], first)
         self._commit(chosen)
         return chosen[0], events
 
     def _commit(self, chosen: tuple[str, Roles]) -> None:
-        if not self._chosen:
-            name, self._chosen = chosen[0], chosen
-            self._state.roles[name] = overlaid(self._state.roles[name], self._mapped)
+        if not self._plain:
+            self._name, self._plain = (
+                chosen[0],
+                PlainReader(chosen[1], self._settings.limits.record_bytes),
+            )
+            self._state.roles[self._name] = overlaid(self._state.roles[self._name], self._mapped)
 
     def _choose(self, name: str | None, rows: Rows) -> tuple[str, Roles]:
         known = {own: overlaid(roles, self._mapped) for own, roles in self._state.roles.items()}
@@ -183,10 +189,11 @@ class Filter:
 
     def _settle(self) -> None:
         """Take in the events that were scored one by one, which is quicker done together."""
-        if self._flights and self._chosen:
-            flights, self._flights = self._flights, []
-            self._engine.in_flight[self._chosen[0]].land(flights)
-            self._engine.record(self._chosen[0], concat(flights))
+        self._check_open()
+        if self._unsettled and (scored := self._engine.in_flight[self._name].take()):
+            self._engine.in_flight[self._name].land()
+            self._engine.record(self._name, scored)
+        self._unsettled = 0
 
 
 def _settings_of(folder: Path) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -24,7 +24,8 @@ _RECORDS = [
     _PACKAGE / "records" / f"{name}.py"
     for name in ("events", "labels", "roles", "steps", "vectors", "verdicts")
 ]
-_CALLS = {"monitoring": [_PACKAGE / "learning"]}
+# By package or module, the other packages that its kernels call.
+_CALLS = {"monitoring": ["learning"], "singles": ["decisions", "features", "learning"]}
 
 
 def kernel(function: Function) -> Function:
@@ -34,7 +35,8 @@ def kernel(function: Function) -> Function:
     counting, which otherwise costs more than the arithmetic when state is a tuple of arrays.
     """
     usual = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(cache_folder(Path(function.__code__.co_filename).parent))
+    file = Path(function.__code__.co_filename)
+    numba.config.CACHE_DIR = str(cache_folder(file if file.stem in _CALLS else file.parent))
     try:
         return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     finally:
@@ -66,13 +68,14 @@ def cache_folder(package: Path) -> Path:
 
     Numba itself would miss a change to a function or constant from another file.
     """
-    folders = [] if package == _PACKAGE else [package, *_CALLS.get(package.name, ())]
-    own = [path for folder in folders for path in sorted(folder.glob("*.py"))]
+    own = [] if package == _PACKAGE else sorted(package.glob("*.py")) or [package]
+    for name in _CALLS.get(package.stem, ()):
+        own += sorted((_PACKAGE / name).glob("*.py"))
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
     for path in _SHARED + _RECORDS + own:
         digest.update(path.read_bytes())
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("online-filter")
-    return Path(root, f"{package.name}-{digest.hexdigest()[:16]}")
+    return Path(root, f"{package.stem}-{digest.hexdigest()[:16]}")
 
 
 def on_first_compile(notify: Callable[[], None]) -> None:
@@ -115,3 +118,11 @@ def _prefetch(_: Any, address: Any) -> Any:
         builder.call(function, [pointer, for_writing, into_every_cache, as_data])
 
     return numba.void(numba.int64), generate
+
+
+def bind(function: Any, *first: Any, later: tuple[Any, ...] = ()) -> Callable[..., Any]:
+    """A kernel with its first arguments given, and no check of types at each call.
+
+    The others must be of the same types as `later`.
+    """
+    return partial(function.compile(tuple(map(numba.typeof, (*first, *later)))), *first)

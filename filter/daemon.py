@@ -1,18 +1,20 @@
 """A worker: scores its share of the events, and learns from everybody's through the journal."""
 
 import logging
+import math
 import shutil
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from connectors.errors import TransportError
 from connectors.transport import Backlog, Partition, Record, Subscription, Transport
 from filter import dead_letters, tuning
-from filter.batches import concat, size
+from filter.batches import size
 from filter.connections import topics
 from filter.dead_letters import DeadLetter
 from filter.desk import Desk
@@ -27,13 +29,16 @@ from filter.monitoring.windows import Sampled
 from filter.outbox import Outbox
 from filter.readiness import Readiness
 from filter.records.roles import Roles
-from filter.scoring import Scored
 from filter.settings import seconds
 from filter.state import State
 
 logger = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS, _FIRST_BATCH = 0.1, 256
+# A commit holds up the next batch, so small ones share it.
+_COMMIT_RECORDS, _COMMIT_SECONDS = 20_000, 1.0
+_LABEL_SECONDS = 0.25
+_TOPIC = itemgetter(0)
 # An idle client would never say that Kafka has gone, so the worker asks this often.
 _PROBE_SECONDS = 5
 _BY_HTTP = Record("/v1/score", 0, 0, 0, None)
@@ -61,6 +66,9 @@ class Daemon:
         transport.create_topics(topics(settings))
         self._journal = Journal(transport.log(settings.topic("journal")), state)
         self._backlogs: Mapping[Partition, Backlog] = {}
+        self._done: list[Record] = []
+        self._labels: list[Record] = []
+        self._commit_at = self._labels_at = 0.0
         self._saving: Future[None] | None = None
         self._saved_offset = self._journal.offset
         self._saved_at = self._heard_at = time.monotonic()
@@ -74,6 +82,7 @@ class Daemon:
         finally:
             self.ready.is_open = False
         self._work([])
+        self._commit(subscription)
         self._save()
         if self._saving:
             self._saving.result()
@@ -96,16 +105,28 @@ class Daemon:
         self.ready.is_open = True
         return subscription
 
+    def drain(self, subscription: Subscription) -> None:
+        """Deal with all that is at hand now, for a caller that sends its own input."""
+        while records := subscription.poll(self._batch_size(), 0):
+            self._work(records)
+            self._done += records
+        self._work([])
+        self.catch_up()
+        self._commit(subscription)
+
     def step(self, subscription: Subscription) -> None:
         """One batch. Each stage is acknowledged before the next, so a crash only repeats work."""
-        records = subscription.poll(self.settings.kafka.batch, _POLL_SECONDS)
+        records = subscription.poll(most := self._batch_size(), _POLL_SECONDS)
+        records = self._with_labels_due(records, is_live=0 < len(records) < most // 2)
         self._backlogs = subscription.backlogs()
-        # A worker that is behind takes no more input, which then waits in Kafka.
-        self.catch_up()
+        # A batch waits for its turn in the journal anyway, and input then waits in Kafka.
+        if self._journal.lag or not records:
+            self.catch_up()
         self._engine.rules.reload()
-        if self._work(records):
-            with self.ready.waiting_for_kafka():
-                subscription.commit(records)  # 4. The records won't come again.
+        worked, self._done = self._work(records), [*self._done, *records]
+        if len(self._done) >= _COMMIT_RECORDS or time.monotonic() >= self._commit_at:
+            self._commit(subscription)  # 4. Kafka has them, so the records needn't come again.
+        if worked:
             self._heard_at = time.monotonic()
             self.ready.is_open = True
         elif time.monotonic() - self._heard_at >= _PROBE_SECONDS:
@@ -140,6 +161,30 @@ class Daemon:
             "settings_overruled": len(tuning.overruled(self._state)),
         }
 
+    def _batch_size(self) -> int:
+        """A batch's labels help only the next one, which matters while the model is young."""
+        seen = max(stream.events for stream in self._engine.streams.values())
+        return min(max(seen // 16, _FIRST_BATCH), self.settings.kafka.batch)
+
+    def _with_labels_due(self, records: list[Record], is_live: bool) -> list[Record]:
+        """Among a trickle of events, labels gather for a moment, as each lot holds up verdicts."""
+        if is_live and time.monotonic() < self._labels_at:
+            self._labels += [record for record in records if record.topic == self._feedback]
+            return [record for record in records if record.topic != self._feedback]
+        gathered, self._labels, self._labels_at = (
+            self._labels,
+            [],
+            time.monotonic() + _LABEL_SECONDS,
+        )
+        return gathered + records
+
+    def _commit(self, subscription: Subscription) -> None:
+        with self.ready.waiting_for_kafka():
+            self._transport.flush()
+            if self._done:
+                subscription.commit(self._done)
+        self._done, self._commit_at = [], time.monotonic() + _COMMIT_SECONDS
+
     def _lag(self, topic: str) -> dict[str, float]:
         own = [backlog for key, backlog in self._backlogs.items() if key[0] == topic]
         ages = [time.time() - b.oldest_ms / 1000 for b in own if b.records and b.oldest_ms > 0]
@@ -157,45 +202,43 @@ class Daemon:
 
     def _work(self, records: Sequence[Record]) -> bool:
         """Deal with the records, and with what lies on the desk. Returns whether there was any."""
-        answered, labellings = self.desk.hand_over()
-        if not (records or answered or labellings):
+        was_asked, labellings = self.desk.hand_over()
+        if not (records or was_asked):
             return False
         with self.metrics.batch_seconds.time():
             outbox = Outbox(labellings)
-            entries = self._score(records, answered, outbox)  # 1. Nothing has changed yet.
+            entries = self._score(records, outbox)  # 1. Nothing has changed yet.
             self._learn(entries, outbox)  # 2. The journal has it.
             with self._lock:
-                for name, flights in answered.items():
-                    self._engine.in_flight[name].land(flights)
-            with self.ready.waiting_for_kafka():  # 3. The verdicts are out.
+                for in_flight in self._engine.in_flight.values():
+                    in_flight.land()
+            with self.ready.waiting_for_kafka():  # 3. The verdicts are on their way.
                 outbox.publish(self._transport, self.settings, self.metrics)
-        self.metrics.time_verdicts(records)
         return True
 
-    def _score(
-        self, records: Sequence[Record], in_flight: dict[str, list[Scored]], outbox: Outbox
-    ) -> list[tuple[Entry, bytes]]:
-        """The journal's entries for what is in flight and for the records, which join that."""
-        entries, progress = [], self._progress()
-        for name, flights in in_flight.items():
-            entry = EventEntry(name, concat(flights), time.time(), progress)
-            entries += self._fit(entry, [_BY_HTTP] * size(entry.batch), outbox)
-        by_topic = defaultdict(list)
-        for record in records:
-            by_topic[record.topic].append(record)
-        feedback = by_topic.pop(self._feedback, None)
-        for topic, own in by_topic.items():
-            name = self._streams[topic]
-            events, sources, letters = read_events(own, self._roles[name], self.settings)
-            outbox.letters += letters
-            if sources:
-                with self._lock:
-                    scored = self._engine.in_flight[name].score(events)
-                in_flight.setdefault(name, []).append(scored)
-                sent_at = min(sources[len(sources) // 2].timestamp_ms / 1000, time.time())
-                entries += self._fit(EventEntry(name, scored, sent_at, progress), sources, outbox)
-        if feedback:
-            labels, sources, letters = read_labels(feedback, self.settings)
+    def _score(self, records: Sequence[Record], outbox: Outbox) -> list[tuple[Entry, bytes]]:
+        """The journal's entries for the records, and for the events that the desk has answered."""
+        by_topic, entries, progress = _by_topic(records), [], self._progress()
+        for topic, name in self._streams.items():
+            in_flight, events, sources = self._engine.in_flight[name], None, list[Record]()
+            if topic in by_topic:
+                events, sources, letters = read_events(
+                    by_topic[topic], self._roles[name], self.settings
+                )
+                outbox.letters += letters
+                outbox.answered += sources
+            with self._lock:
+                if events and sources:
+                    in_flight.score(events)
+                scored = in_flight.take()
+            if scored:
+                stamp = sources[len(sources) // 2].timestamp_ms / 1000 if sources else math.inf
+                entry = EventEntry(name, scored, min(stamp, time.time()), progress)
+                entries += self._fit(
+                    entry, [_BY_HTTP] * (size(scored) - len(sources)) + sources, outbox
+                )
+        if self._feedback in by_topic:
+            labels, sources, letters = read_labels(by_topic[self._feedback], self.settings)
             outbox.letters += letters
             self.metrics.labels_read.inc(len(sources))
             if sources:
@@ -285,6 +328,7 @@ class Daemon:
         return bool(self._saving and not self._saving.done())
 
     def _save_if_due(self) -> None:
+        self._state.prepare_to_save()
         if not self._is_saving():
             if self._saving:
                 self._saving.result()  # A worker that can't save must stop.
@@ -298,3 +342,8 @@ class Daemon:
         elif not self._is_saving():
             self._state.saved_at = time.time()
         self._saved_offset, self._saved_at = self._journal.offset, time.monotonic()
+
+
+def _by_topic(records: Sequence[Record]) -> dict[str, list[Record]]:
+    ordered = sorted(records, key=_TOPIC)  # It is stable, so each topic's order holds.
+    return {topic: list(own) for topic, own in groupby(ordered, _TOPIC)}

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.memory import MemoryTransport
-from filter.batches import Ragged, size
+from filter.batches import Ragged, where
 from filter.daemon import Daemon
 from filter.hashing import hash_rows
 from filter.history import Page
@@ -21,6 +21,7 @@ from filter.monitoring.scorecard import intended_actions
 from filter.records.labels import BAD, GOOD
 from filter.records.verdicts import Action, verdict_table
 from filter.report.chronicle import Chronicle
+from filter.scoring import Scored
 from filter.settings import HttpSettings, RegretSettings, Settings
 from filter.simulator import Simulated, Simulator
 from filter.state import State, open_state
@@ -77,25 +78,26 @@ class Demo:
                 self.daemon.step(self._subscription)
 
     def _round(self) -> Iterator[tuple[str, dict[str, int]]]:
-        sent: dict[str, list[Simulated]] = defaultdict(list)
-        for item in self._traffic.send_round(_ROUND):
-            sent[item.stream].append(item)
-        for stream, items in sent.items():
-            ids = pa.array([item.event["id"] for item in items if item.bad], pa.string())
-            self.chronicles[stream].expect(hash_rows(Ragged.from_strings(ids)))
-        self.daemon.step(self._subscription)
+        sent = {item.event["id"]: item for item in self._traffic.send_round(_ROUND)}
+        bad = pa.array([id for id, item in sent.items() if item.bad], pa.string())
+        for chronicle in self.chronicles.values():
+            chronicle.expect(hash_rows(Ragged.from_strings(bad)))
+        self.daemon.drain(self._subscription)
         records, self._read = self._journal[self._read :], len(self._journal)
         for entry in (read_entry(record.value or b"") for record in records):
-            # Others may be a caller's own, over HTTP.
-            if isinstance(entry, EventEntry) and size(entry.batch) == _ROUND:
-                yield entry.stream, self._judge(entry, sent[entry.stream])
+            if isinstance(entry, EventEntry):
+                ids = entry.batch.events.ids.to_strings().to_pylist()
+                # Others are a caller's own, over HTTP.
+                own = where(entry.batch, np.array([id in sent for id in ids]))
+                if items := [sent[id] for id in ids if id in sent]:
+                    yield entry.stream, self._judge(entry.stream, own, items)
 
-    def _judge(self, entry: EventEntry, items: list[Simulated]) -> dict[str, int]:
-        events, _, _, served, reasons = entry.batch
-        verdicts = verdict_table(entry.stream, events.ids, served, reasons)
+    def _judge(self, stream: str, scored: Scored, items: list[Simulated]) -> dict[str, int]:
+        events, _, _, served, reasons = scored
+        verdicts = verdict_table(stream, events.ids, served, reasons)
         bad, attack = np.array([(item.bad, item.attack) for item in items]).T
         page = Page(events, np.where(bad, BAD, GOOD), np.full(len(items), np.nan))
-        self.chronicles[entry.stream].add(page, verdicts)
+        self.chronicles[stream].add(page, verdicts)
         alerted = intended_actions(verdicts) != Action.ALLOW
         flags = alerted | True, alerted, bad, bad & alerted, attack, attack & alerted
         return {name: int(own.sum()) for name, own in zip(Tally._fields, flags, strict=True)}

@@ -2,20 +2,22 @@
 
 import threading
 from concurrent.futures import Future
+from functools import reduce
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from connectors.rows import from_json
+from connectors.rows import from_json, parse_all
 from filter import direct
 from filter.batches import size
 from filter.cases import Queue, head_of_queue
 from filter.errors import BusyError
 from filter.explain import explain
 from filter.readiness import Readiness
-from filter.records.roles import Roles
+from filter.records.decoding import roles_in
+from filter.records.plain import PlainReader
+from filter.records.roles import Role, Roles, overlaid, usual_stream
 from filter.records.verdicts import Verdict, as_objects, verdict_table
-from filter.scoring import Scored
 from filter.state import State
 
 _LABEL_BYTES = 16 << 10
@@ -30,20 +32,25 @@ class Desk:
     def __init__(self, state: State, lock: threading.Lock, ready: Readiness) -> None:
         self._state, self._engine, self._settings = state, state.engine, state.settings
         self._lock, self._ready = lock, ready
-        self._roles = {name: Roles(own, state.settings.mail) for name, own in state.roles.items()}
-        self._answered: dict[str, list[Scored]] = {}
+        mail, limit = state.settings.mail, state.settings.limits.record_bytes
+        self._readers = {
+            name: PlainReader(Roles(own, mail), limit) for name, own in state.roles.items()
+        }
+        self._either = PlainReader(Roles(reduce(overlaid, state.roles.values())), limit)
         self._labellings: list[Labelling] = []
         self._waiting = 0
 
     def score(self, stream: str | None, payloads: list[bytes]) -> list[Verdict]:
         """The verdicts, at once. The events are journaled a moment later."""
+        if len(payloads) == 1 and (verdict := self._score_plain(stream, payloads[0])):
+            return [verdict]
         rows = direct.parse(payloads, self._settings)
         stream = direct.stream_for(stream, rows, self._state.roles, self._settings)
-        events = direct.given_events(rows, self._roles[stream])
+        events = direct.given_events(rows, self._readers[stream].roles)
         in_flight = self._engine.in_flight[stream]
         with self._lock:
             self._admit(size(events))
-            self._answered.setdefault(stream, []).append(in_flight.score(events))
+            in_flight.score(events)
             answers = in_flight.answers()
         return as_objects(verdict_table(stream, events.ids, *answers))
 
@@ -66,11 +73,31 @@ class Desk:
         with self._lock:
             return explain(self._state, subject, stream)
 
-    def hand_over(self) -> tuple[dict[str, list[Scored]], list[Labelling]]:
+    def hand_over(self) -> tuple[bool, list[Labelling]]:
+        """Whether anything was left here, and the labels. Events are in flight in the engine."""
         with self._lock:
-            taken = self._answered, self._labellings
-            self._answered, self._labellings, self._waiting = {}, [], 0
-        return taken
+            left = self._waiting > 0, self._labellings
+            self._labellings, self._waiting = [], 0
+        return left
+
+    def _score_plain(self, stream: str | None, payload: bytes) -> Verdict | None:
+        if not (parsed := parse_all([payload], self._settings.limits.record_bytes)):
+            return None
+
+        def found() -> set[Role]:
+            either = self._either.read(parsed[0])
+            return (
+                either.roles()
+                if either
+                else roles_in(direct.parse([payload], self._settings), self._either.roles)
+            )
+
+        stream = usual_stream(stream, self._settings, found)
+        if not (plain := self._readers[stream].read(parsed[0])):
+            return None
+        with self._lock:
+            self._admit(1)
+            return self._engine.in_flight[stream].score_plain(plain)
 
     def _admit(self, count: int) -> None:
         if not self._ready:

@@ -4,7 +4,6 @@ They are read as Kafka's are, but one that can't be read is the caller's error.
 """
 
 import time
-import uuid
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 from connectors.rows import Column, Rows, from_json
 from filter.batches import take
 from filter.errors import UsageError
+from filter.in_flight import new_id, now
 from filter.records.decoding import decode_events, roles_in
 from filter.records.events import Events
 from filter.records.labels import UNKNOWN, Labels, decode_labels
@@ -52,14 +52,6 @@ def given_labels(rows: Rows, settings: Settings, may_be_empty: bool = False) -> 
     items["read_at"], items["origin"] = time.time(), time.time_ns() + np.arange(rows.count)
     items["time"][np.isnan(items["time"])] = time.time()
     return take(labels, np.flatnonzero(~empty))
-
-
-def new_id() -> str:
-    return uuid.uuid4().hex
-
-
-def now() -> float:
-    return time.time_ns() // 1_000_000 / 1000
 
 
 def _refuse(rows: Rows, first: int) -> None:

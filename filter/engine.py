@@ -54,7 +54,7 @@ class Engine:
         for name in settings.streams:
             ledger = Ledger(folder, name, writer, Scored, settings.ledger.max_events, lasting)
             self.streams[name] = Stream(name, settings, ledger, self.rules)
-        self.in_flight = {name: InFlight(stream) for name, stream in self.streams.items()}
+        self.in_flight = {name: InFlight(stream, settings) for name, stream in self.streams.items()}
         self.early = EarlyLabels(settings.ledger.max_early_labels)
         self.backlogs = Backlogs()
 
@@ -72,7 +72,7 @@ class Engine:
     def preview(self, stream: str, events: Events) -> Scored:
         """Score events, and leave no trace of them."""
         scored = self.in_flight[stream].score(events)
-        self.in_flight[stream].land([scored])
+        self.in_flight[stream].forget_last()
         return scored
 
     def record(self, stream: str, scored: Scored, sent_at: float = 0) -> Answer:

@@ -31,15 +31,15 @@ def hash_bytes(seed: int, data: Array) -> int:
     state = combine(scramble(seed), len(data))
     whole = len(data) & ~7
     for start in range(0, whole, 8):
-        state = scramble(combine(state, _little_endian(data[start:], 8)))
-    return scramble(combine(state, _little_endian(data[whole:], len(data) - whole)))
+        state = scramble(combine(state, _little_endian(data, start, 8)))
+    return scramble(combine(state, _little_endian(data, whole, len(data) - whole)))
 
 
 @inner
-def _little_endian(data: Array, count: int) -> int:
+def _little_endian(data: Array, start: int, count: int) -> int:
     word = 0
     for place in range(count):
-        word |= data[place] << (8 * place)
+        word |= data[np.uint64(start + place)] << (8 * place)
     return word
 
 

@@ -4,21 +4,24 @@ What is saved changes only from the journal. But a burst on one card must show a
 events lie over the profiles and the review budget until the journal has its turn.
 """
 
-import copy
+import time
+import uuid
 from typing import NamedTuple
 
 import numpy as np
 
 from filter.batches import Array, concat, take
-from filter.decisions.actions import Deciding
+from filter.decisions.actions import Deciding, Policy
 from filter.features.overlay import Overlay
-from filter.features.profiles import Profiles
 from filter.feedback.index import NOWHERE
-from filter.feedback.ledger import Receipts
 from filter.hashing import hash_rows
 from filter.records.events import Events
+from filter.records.plain import Plain
 from filter.records.steps import TAUGHT, scoring_steps
+from filter.records.verdicts import Verdict
 from filter.scoring import Run, Scored
+from filter.settings import Settings
+from filter.singles import MAX_TEXT, Singles
 from filter.stream import Answers, Stream, first_answers, receipts_of
 
 
@@ -28,37 +31,67 @@ class _Flight(NamedTuple):
     new: Array
 
 
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+def now() -> float:
+    return time.time_ns() // 1_000_000 / 1000
+
+
 class InFlight:
-    def __init__(self, stream: Stream) -> None:
-        self._stream, self._overlay = stream, Overlay()
+    def __init__(self, stream: Stream, settings: Settings) -> None:
+        self._stream, self._settings = stream, settings
         self._flights: list[_Flight] = []
-        self._keys: set[int] = set()
-        self._deciding: Deciding | None = None  # None while the overlay is lifted
+        self._taken = 0  # flights
+        self._overlay: Overlay | None = None  # None while it is lifted
+        self._deciding = Deciding.empty()
+        self._singles: Singles | None = None
+        self._keys: set[int] | None = None  # of all in flight, once a single event has asked
 
     def score(self, events: Events) -> Scored:
-        """Each event sees those before it. They stay in flight until `land`."""
+        """Each event sees those before it. They stay in flight until they are taken and land."""
+        self._close_singles()
         stream, keys = self._stream, hash_rows(events.ids)
-        new = np.zeros(len(keys), bool)
-        new[np.unique(keys, return_index=True)[1]] = True
-        new &= stream.ledger.index.find(keys) == NOWHERE
-        if self._keys and not self._keys.isdisjoint(listed := keys.tolist()):
-            new &= [key not in self._keys for key in listed]
-        profiles, deciding = self._lay()
-        self._overlay.cover(profiles, events.content)
-        run, events = _run(keys, new), stream.with_all_names(events)
-        scored = stream.scorer.score(profiles, stream.state.model, deciding, run, events)
+        earlier = concat([*(flight.keys for flight in self._flights), keys])
+        new = np.zeros(len(earlier), bool)
+        new[np.unique(earlier, return_index=True)[1]] = True
+        new = new[len(earlier) - len(keys) :] & (stream.ledger.index.find(keys) == NOWHERE)
+        self._laid().cover(events.content)
+        state, events = (*stream.state[:2], self._deciding), stream.with_all_names(events)
+        scored = stream.scorer.score(*state, _run(keys, new), events)
         self._flights.append(_Flight(scored, keys, new))
-        self._keys.update(keys.tolist())
+        self._keys = None
         return scored
 
+    def score_plain(self, event: Plain) -> Verdict | None:
+        """The same for one event, many times sooner. None for a long text or a repeat."""
+        id = event.id or new_id()
+        key, is_known = self._stream.ledger.index.look_up(id.encode())
+        if self._keys is None:
+            self._keys = {key for flight in self._flights for key in flight.keys.tolist()}
+        if is_known or key in self._keys or len(event.text) > MAX_TEXT:
+            return None
+        if (singles := self._singles) is None:
+            policy = Policy.of(self._settings.decisions)
+            singles = self._singles = Singles(self._stream, self._settings.model.bits, policy)
+        self._laid()
+        self._keys.add(key)
+        verdict = singles.score(
+            id, key, now() if event.time is None else event.time, event, self._deciding
+        )
+        if singles.is_full:
+            self._close_singles()
+        return verdict
+
     def answers(self) -> Answers:
-        """For the events that were scored last. A repeat gets the verdict that it got before."""
+        """For the events that `score` had last. A repeat gets the verdict that it got before."""
         scored, keys, new = self._flights[-1]
         if new.all():
             return Answers(scored.verdicts, scored.reasons)
         ledger, repeats = self._stream.ledger, keys[~new]
         rows = np.unique(ledger.index.find(repeats))
-        earlier: list[Receipts] = [
+        earlier = [
             take(receipts_of(flight.keys, flight.scored), own)
             for flight in self._flights
             if len(own := np.flatnonzero(flight.new & np.isin(flight.keys, repeats)))
@@ -67,30 +100,45 @@ class InFlight:
             earlier.insert(0, ledger.receipts.take(rows[rows != NOWHERE]))
         return first_answers(receipts_of(keys, scored), new, concat(earlier))
 
-    def land(self, landed: list[Scored]) -> None:
-        """The ledger has these now, or never will."""
+    def take(self) -> Scored | None:
+        """All that were scored since the last time, to be journaled."""
+        self._close_singles()
+        fresh, self._taken = self._flights[self._taken :], len(self._flights)
+        return concat([flight.scored for flight in fresh]) if fresh else None
+
+    def land(self) -> None:
+        """The ledger has those that were taken, or never will."""
         self.lift()
-        gone = set(map(id, landed))
-        self._flights = [flight for flight in self._flights if id(flight.scored) not in gone]
-        self._keys = {key for flight in self._flights for key in flight.keys.tolist()}
+        self._flights, self._taken, self._keys = self._flights[self._taken :], 0, None
+
+    def forget_last(self) -> None:
+        self.lift()
+        self._flights.pop()
 
     def lift(self) -> None:
         """Call before the stream's own state is changed or saved."""
-        self._overlay.lift()
-        self._deciding = None
+        self._close_singles()
+        if self._overlay:
+            self._overlay.lift()
+            self._overlay = None
 
-    def _lay(self) -> tuple[Profiles, Deciding]:
-        stream = self._stream
-        if self._deciding is None:
-            self._deciding = copy.deepcopy(stream.state.deciding)
+    def _close_singles(self) -> None:
+        if self._singles and self._overlay:
+            scored, keys = self._singles.close(self._overlay)
+            self._flights.append(_Flight(scored, keys, np.ones(len(keys), bool)))
+
+    def _laid(self) -> Overlay:
+        if not self._overlay:
+            stream = self._stream
+            self._overlay = Overlay(stream.state.profiles)
+            for own, journaled in zip(self._deciding, stream.state.deciding, strict=True):
+                own[:] = journaled
             if self._flights:
                 scored, keys, new = concat(self._flights)
                 run = _run(keys, new & (stream.ledger.index.find(keys) == NOWHERE))
-                self._overlay.cover(stream.state.profiles, scored.events.content)
-                stream.scorer.follow(
-                    stream.state.profiles, stream.state.model, self._deciding, run, scored
-                )
-        return stream.state.profiles, self._deciding
+                self._overlay.cover(scored.events.content)
+                stream.scorer.follow(*stream.state[:2], self._deciding, run, scored)
+        return self._overlay
 
 
 def _run(keys: Array, new: Array) -> Run:

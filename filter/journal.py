@@ -10,7 +10,7 @@ import msgspec
 
 from connectors.errors import MissingRecordsError
 from connectors.transport import Log, LogBounds, Record
-from filter.batches import size, take
+from filter.batches import nbytes, size, take
 from filter.errors import StateError
 from filter.feedback.backlogs import Progress
 from filter.packing import DamagedError, pack, unpack
@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 # Under the 1 MB that a broker takes by default.
 MAX_RECORD_BYTES = 1_000_000
+_LIKELY_TO_FIT = 2 * MAX_RECORD_BYTES  # before compression
 _USE_A_SEED = (
     "Run `filter export` on a worker that is up to date, and start this one on an empty state "
     "folder with --seed"
@@ -144,13 +145,19 @@ class Journal:
 
     def split(self, entry: Rows) -> Iterator[tuple[Rows, bytes | None]]:
         """Parts that each fit a record, with that record. One row that doesn't fit has None."""
+        if (count := size(entry.batch)) > 1 and (parts := nbytes(entry.batch) // _LIKELY_TO_FIT):
+            yield from self._in_parts(entry, parts + 1)
+            return
         base, learning = self._state.position.base, self._state.engine.settings.learning()
         envelope = _Envelope(FORMAT_VERSION, base, learning, pack(entry), blind=not self.offset)
         value = msgspec.msgpack.encode(envelope)
-        if len(value) <= MAX_RECORD_BYTES or size(entry.batch) == 1:
+        if len(value) <= MAX_RECORD_BYTES or count == 1:
             yield entry, value if len(value) <= MAX_RECORD_BYTES else None
-            return
-        step = max(size(entry.batch) // (len(value) // MAX_RECORD_BYTES + 1), 1)
+        else:
+            yield from self._in_parts(entry, len(value) // MAX_RECORD_BYTES + 1)
+
+    def _in_parts(self, entry: Rows, parts: int) -> Iterator[tuple[Rows, bytes | None]]:
+        step = -(-size(entry.batch) // parts)
         for start in range(0, size(entry.batch), step):
             rows = take(entry.batch, slice(start, start + step))
             if isinstance(rows, Scored):

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from connectors.errors import TransportError
-from connectors.transport import Transport
+from connectors.transport import Record, Transport
 from connectors.writers import json_objects
 from filter.dead_letters import DeadLetter
 from filter.desk import Labelling
@@ -16,23 +17,25 @@ from filter.settings import Settings
 class Outbox:
     def __init__(self, labellings: list[Labelling]) -> None:
         self._labellings = labellings
+        self.answered: list[Record] = []
         self.verdicts: list[tuple[str, pa.Table]] = []
         self.letters: list[DeadLetter] = []
 
     def publish(self, transport: Transport, settings: Settings, metrics: Metrics) -> None:
-        """Returns once Kafka has it all."""
+        """Returns once it is all on its way, and Kafka has the labels."""
         send, topic = transport.send, settings.topic
         for _, table in self.verdicts:
-            keys = table["id"].cast(pa.binary()).to_pylist()
+            keys = table["id"].cast(pa.binary()).to_numpy().tolist()
             records = list(zip(keys, json_objects(table), strict=True))
             send(topic("verdicts"), records)
-            alerts = np.flatnonzero(table["action"].to_numpy() != "allow")
+            alerts = np.flatnonzero(pc.not_equal(table["action"], "allow"))
             send(topic("alerts"), [records[row] for row in alerts])
             audits = np.flatnonzero(table["audit"].is_valid())
             send(topic("audits"), [records[row] for row in audits])
         send(topic("dead-letters"), map(DeadLetter.key_and_value, self.letters))
-        transport.flush()
+        metrics.time_verdicts(self.answered)
         for records, stored in self._labellings:
+            transport.flush()  # So that a failure below is the labels' own.
             try:
                 send(topic("feedback"), records)
                 transport.flush()

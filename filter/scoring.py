@@ -11,6 +11,7 @@ from filter.decisions.rules import Rules
 from filter.features.attribution import attribute
 from filter.features.phrases import phrases
 from filter.features.profiles import Context, Profiles, run_profiles
+from filter.features.text import Workspace
 from filter.features.vectoriser import Draft, Vectoriser
 from filter.learning.model import PREDICTION, Model, Notes, run_model
 from filter.monitoring.novelty import Novelty
@@ -23,6 +24,7 @@ from filter.settings import Settings
 REASONS = 4
 
 Said = list[tuple[str, float]]
+NOTHING = [("nothing stands out", 0.0)]
 
 
 class Scored(NamedTuple):
@@ -46,7 +48,7 @@ class Run(NamedTuple):
     draft: Draft | None = None
 
 
-class _Pass(NamedTuple):
+class Pass(NamedTuple):
     """What the model saw and noted of a batch's events. It is good until the next one."""
 
     events: Events
@@ -65,7 +67,7 @@ class Scorer:
         # The keys of events that a report knows to be bad, and why any of those were allowed.
         self.suspects = np.zeros(0, np.int64)
         self.excuses: dict[int, Said] = {}
-        self._stream, self._decisions, self._rules = stream, settings.decisions, rules
+        self._stream, self._decisions, self.rules = stream, settings.decisions, rules
         self._vectoriser, self._terms = Vectoriser(settings.model.bits), np.zeros(0, np.float32)
 
     def score(
@@ -74,21 +76,24 @@ class Scorer:
         count = size(events)
         content, context = _run_profiles(profiles, run, events)
         predictions = concat([np.zeros(count, PREDICTION), *(b.predictions for b in run.past)])
-        seen = _Pass(
+        seen = Pass(
             events, context.facts, *self._run_model(model, run, content, context, predictions)
         )
-        ruled, rule_names = self._rules.apply(self._stream, events)
+        ruled, said = self.apply_rules(events)
         cases = Cases(run.keys, run.new, context.moments, predictions[:count].copy())
         verdicts = decide(deciding, self._decisions, cases, events.times, ruled)
-        said = {row: [(f"rule: {name}", np.nan)] for row, name in rule_names.items()}
         if self.gives_reasons:
             allowed = verdicts["intended"] == Action.ALLOW
             alerts = np.flatnonzero(~allowed | (verdicts["audit"] > 0))
-            for row, causes in self._causes(seen, alerts, REASONS, signed=False):
-                said[row] = said.get(row, []) + causes or [("nothing stands out", 0.0)]
+            for row, causes in causes_of(
+                seen, self._vectoriser.work, alerts, REASONS, signed=False
+            ):
+                said[row] = said.get(row, []) + causes or NOTHING
             if len(self.suspects):
                 missed = np.flatnonzero(allowed & np.isin(run.keys, self.suspects))
-                for row, causes in self._causes(seen, missed, REASONS, signed=True):
+                for row, causes in causes_of(
+                    seen, self._vectoriser.work, missed, REASONS, signed=True
+                ):
                     self.excuses[int(run.keys[row])] = causes
         return Scored(events, context, cases.predictions, verdicts, Reasons.of(count, said))
 
@@ -113,23 +118,17 @@ class Scorer:
             Run(scoring_steps(old), old, old, [], np.zeros(1, TAUGHT)),
             np.zeros(1, PREDICTION),
         )
-        seen = _Pass(
+        seen = Pass(
             events, context.facts, *self._run_model(model, run, events.content, context, prediction)
         )
-        ((_, causes),) = self._causes(seen, np.zeros(1, np.int64), most, signed=True)
+        ((_, causes),) = causes_of(
+            seen, self._vectoriser.work, np.zeros(1, np.int64), most, signed=True
+        )
         return float(prediction["score"][0]), causes
 
-    def _causes(
-        self, seen: _Pass, rows: Array, most: int, signed: bool
-    ) -> Iterator[tuple[int, Said]]:
-        if not len(rows):
-            return iter(())
-        events, facts, vectors, origins, notes = seen
-        weighed = vectors, origins, notes.terms, notes.factors
-        causes = attribute(
-            self._vectoriser.work, events.content, facts, *weighed, rows, most, signed
-        )
-        return zip(rows.tolist(), phrases(events, facts, rows, causes), strict=True)
+    def apply_rules(self, events: Events) -> tuple[Array, dict[int, Said]]:
+        ruled, names = self.rules.apply(self._stream, events)
+        return ruled, {row: [(f"rule: {name}", np.nan)] for row, name in names.items()}
 
     def _run_model(
         self, model: Model, run: Run, content: Content, context: Context, predictions: Array
@@ -149,6 +148,17 @@ class Scorer:
         for watcher in self.watchers:
             watcher(model, run.steps, vectors, predictions)
         return vectors, store.origins, notes
+
+
+def causes_of(
+    seen: Pass, work: Workspace, rows: Array, most: int, signed: bool
+) -> Iterator[tuple[int, Said]]:
+    if not len(rows):
+        return iter(())
+    events, facts, vectors, origins, notes = seen
+    weighed = vectors, origins, notes.terms, notes.factors
+    causes = attribute(work, events.content, facts, *weighed, rows, most, signed)
+    return zip(rows.tolist(), phrases(events, facts, rows, causes), strict=True)
 
 
 def _run_profiles(profiles: Profiles, run: Run, events: Events) -> tuple[Content, Context]:

@@ -113,7 +113,7 @@ ROWS = {
         ),
         lines(
             "Event to verdict",
-            "From an event's Kafka timestamp until Kafka has its verdict.",
+            "From an event's Kafka timestamp until its verdict is sent.",
             "s",
             {"median": latency(0.5), "99th percentile": latency(0.99)},
         ),

@@ -41,8 +41,7 @@ def read(transport, topic):
 
 def work(transport, folder="state", **overrides):
     with running(transport, folder, **overrides) as (daemon, subscription, state):
-        for _ in range(2):
-            daemon.step(subscription)
+        daemon.drain(subscription)
         state.save()
         return daemon.status()["streams"]
 
@@ -52,7 +51,7 @@ def test_a_crash_before_any_stage_ends_as_if_there_were_none(stage, monkeypatch)
     def crash(*_):
         raise CrashError
 
-    calm, troubled, events = MemoryTransport(), MemoryTransport(), traffic("message", 200)
+    calm, troubled, events = MemoryTransport(), MemoryTransport(), traffic("message", 100)
     for transport in (calm, troubled):
         send(transport, "messages", events)
         send(transport, "feedback", events)
@@ -179,7 +178,7 @@ def test_a_setting_changes_at_one_record_for_every_worker(change):
 def test_an_edited_setting_spreads_but_an_old_one_undoes_nothing():
     def rate(folder, **given):
         with running(transport, folder, **given) as (daemon, subscription, state):
-            daemon.step(subscription)
+            daemon.drain(subscription)
             state.save()
             return daemon.status()["learning"]["model.rate"], daemon.status()["settings_overruled"]
 

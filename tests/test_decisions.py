@@ -98,7 +98,7 @@ def test_rules_are_reloaded_and_a_broken_file_keeps_the_old_ones():
         for number, text in enumerate(["", RULES, RULES.replace("block", "ban")]):
             rules.write_text(text)
             send(transport, "transactions", [{"id": number, "card.country": "XX", "amount": 500}])
-            daemon.step(subscription)
+            daemon.drain(subscription)
         assert daemon.report()["rules_broken"]
     assert [verdict["action"] for verdict in read(transport, "verdicts")] == [
         "allow",
@@ -194,7 +194,7 @@ def test_audited_events_go_to_their_own_topic_with_their_action_unchanged():
     transport = MemoryTransport()
     send(transport, "messages", traffic("message", 400))
     with running(transport, decisions__audit=0.25) as (daemon, subscription, _):
-        daemon.step(subscription)
+        daemon.drain(subscription)
     audits = read(transport, "audits")
     assert 70 < len(audits) < 130
     assert {(audit["action"], audit["audit"]) for audit in audits} == {("allow", 0.25)}

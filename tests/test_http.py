@@ -50,8 +50,8 @@ def test_events_see_those_still_in_flight_which_leave_no_trace_in_a_snapshot():
             site.ask("/v1/score", event)
         site.daemon.step(step)
         site.daemon.desk.label([json.dumps(event).encode() for event in history])
-        site.daemon.step(step)
-        site.daemon.step(step)
+        site.daemon.drain(step)
+        site.daemon.drain(step)
         found = []
         for number, event in enumerate(burst):
             found.append(site.ask("/v1/score", event)[1])

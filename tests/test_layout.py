@@ -17,6 +17,7 @@ LAYERS = [
     ["monitoring"],
     ["scoring"],
     ["stream"],
+    ["singles"],
     ["in_flight"],
     ["engine"],
     ["state", "history", "dead_letters", "simulator", "cases"],

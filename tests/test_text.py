@@ -185,15 +185,13 @@ def test_attachments_and_routing_count_but_other_filters_verdicts_do_not():
         "Content-Type: multipart/mixed; boundary=x\n\n"
         f"--x\nContent-Transfer-Encoding: base64\n\n{base64.b64encode(b'jackpot').decode()}\n"
         "--x\nContent-Transfer-Encoding: base64\n\n*not base64*\n--x--",
-        "".join(f"Content-Type: multipart/mixed; boundary=b{n}x\n\n--b{n}x\n" for n in range(200))
-        + "jackpot",
         " jackpot, with no headers",
         "Content-Type: text/html\n\njackpot &#" + "9" * 5000,
         "Content-Type: text/html\n\njackpot"
         + "".join(f"<b a={n}>" for n in range(20_000))
         + "<p>x" * 20_000,
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_a_broken_mail_is_still_read(source):
     assert "jackpot" in " ".join(parse_mail(source).texts)

@@ -13,7 +13,7 @@ from benchmarks.speed.timing import in_turn, peer, replay, run
 
 
 def replays(data):
-    """The slow peers get only the first events, and their time is scaled to the whole."""
+    """The slow peers run once, on the first events, and their time is scaled to the whole."""
     text = MESSAGES["sms"]
     for name, corpus, path, first in (
         ("handbook", HANDBOOK, data / HANDBOOK.file, {"river": 400_000}),
@@ -49,7 +49,7 @@ def _beside_peers(name, corpus, path, first):
         {"River": "river", "scikit-learn": "scikit_learn"}.items() if first else ()
     ):
         command = peer("file_peers", function, path, *filter(None, [first.get(function)]))
-        (found,) = in_turn(lambda command=command: run(command))
+        found = run(command)
         seconds, count = map(float, found.output.split())
         theirs.append((title, found.seconds + seconds * (events / count - 1), 10))
     for title, seconds, target in theirs:

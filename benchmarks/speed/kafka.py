@@ -18,7 +18,7 @@ from filter.state import open_state
 from tests.broker import free_port
 from tests.support import wait_for
 
-_ROUND, _RATE, _SECONDS = 5000, 5000, 30
+_ROUND, _RATE, _SECONDS = 5000, 5000, 20
 
 
 @contextlib.contextmanager
@@ -106,7 +106,7 @@ def _p99(brokers, who):
             for columns in (pl.exclude("label"), ["id", "label"])
         )
         answered = _verdict_counter(deployment)
-        # Three snapshots fall within the run, where the default would give one in two runs.
+        # Two snapshots fall within the run, where the default would give one in three runs.
         with _running(
             who, deployment, "--set", "state.snapshot_every=10s", "--set", "regret.window=2000"
         ):

@@ -46,7 +46,7 @@ def run(settings: Settings) -> None:
         daemon = Daemon(state, transport)
         with serving(daemon, settings.http.listen):
             logger.info("Status and metrics are at http://%s", settings.http.listen)
-            warm_up()
+            warm_up(regret=settings.regret.window > 0)
             gc.freeze()  # Numba has left many lasting objects, which no collection need visit.
             _on_stop(lambda: _stop(daemon.stopping))
             daemon.run()

@@ -38,7 +38,7 @@ class Cases(NamedTuple):
     predictions: Array
 
 
-class _Policy(NamedTuple):
+class Policy(NamedTuple):
     review: float
     block: float
     allowance: Allowance
@@ -47,7 +47,7 @@ class _Policy(NamedTuple):
     seed: int
 
     @classmethod
-    def of(cls, settings: DecisionSettings) -> "_Policy":
+    def of(cls, settings: DecisionSettings) -> "Policy":
         allowance = Allowance.parse(settings.budget)
         review, block, audit = map(float, (settings.review, settings.block, settings.audit))
         return cls(review, block, allowance, settings.shadow, audit, settings.audit_seed)
@@ -59,19 +59,19 @@ def decide(
     """The verdicts. `ruled` holds the action that a rule gives each event, or NO_RULE."""
     verdicts = np.zeros(len(times), VERDICT)
     verdicts["time"] = times
-    _decide(state, _Policy.of(settings), cases, ruled, verdicts, False)
+    decide_each(state, Policy.of(settings), cases, ruled, verdicts, False)
     return verdicts
 
 
 def follow(state: Deciding, settings: DecisionSettings, cases: Cases, verdicts: Array) -> None:
     """Take in verdicts that were given before."""
     ruled = np.where(verdicts["ruled"], verdicts["intended"], NO_RULE).astype(np.int8)
-    _decide(state, _Policy.of(settings), cases, ruled, verdicts, True)
+    decide_each(state, Policy.of(settings), cases, ruled, verdicts, True)
 
 
 @kernel
-def _decide(
-    state: Deciding, policy: _Policy, cases: Cases, ruled: Array, verdicts: Array, given: bool
+def decide_each(
+    state: Deciding, policy: Policy, cases: Cases, ruled: Array, verdicts: Array, given: bool
 ) -> None:
     budget, audits = state.budget[0], state.audits[0]
     for event, prediction in enumerate(cases.predictions):
@@ -107,7 +107,7 @@ def _doubt(score: float) -> float:
 
 
 @inner
-def _audit(audits: Struct, policy: _Policy, key: int, score: float) -> float:
+def _audit(audits: Struct, policy: Policy, key: int, score: float) -> float:
     """The event's chance of an audit if it is drawn, else 0."""
     doubt = _doubt(score) / audits.usual_doubt if audits.events else 1.0
     chance = min(policy.audit * (_LEAST_CHANCE + (1 - _LEAST_CHANCE) * doubt), 1.0)

@@ -49,6 +49,9 @@ class Rules:
         self._rules = self._read()
         self.broken = False
 
+    def __len__(self) -> int:
+        return len(self._rules)
+
     def reload(self) -> None:
         """Read the file again if it has changed. If it is wrong, the old rules stay."""
         if (stamp := self._stamp()) == self._version:

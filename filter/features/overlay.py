@@ -9,23 +9,31 @@ from filter.records.events import Content
 
 
 class Overlay:
-    def __init__(self) -> None:
-        # A table, some of its rows, and what they held.
+    def __init__(self, profiles: Profiles) -> None:
+        self._profiles = profiles
+        self._small = [
+            (table, table.copy()) for table in map(_raw, (profiles.clock, profiles.norms))
+        ]
+        # A table, some of its buckets, and what they held.
         self._saved: list[tuple[Array, Array, Array]] = []
 
-    def cover(self, profiles: Profiles, content: Content) -> None:
+    def cover(self, content: Content) -> None:
         """Call before these events go through the profiles."""
-        keys, first = keys_of(content), np.zeros(1, np.int64)
-        touched = [
-            (profiles.entities, buckets_of(profiles.entities, keys.entities.items)),
-            (profiles.pairs, buckets_of(profiles.pairs, keys.pairs.items)),
-        ]
-        if not self._saved:
-            touched += [(profiles.clock[None], first), (profiles.norms[None], first)]
-        for table, rows in touched:
-            self._saved.append((raw := table.view(np.uint8), rows, raw.take(rows, axis=0)))
+        tables = (self._profiles.entities, self._profiles.pairs)
+        for table, keys in zip(tables, keys_of(content), strict=True):
+            buckets = buckets_of(table, keys.items)
+            self._saved.append((_raw(table), buckets, _raw(table).take(buckets, axis=0)))
+
+    def remember(self, table: Array, keys: Array, before: Array) -> None:
+        """What the keys' buckets held, each before its own event. The first counts."""
+        self._saved.append((_raw(table), buckets_of(table, keys[::-1]), _raw(before)[::-1].copy()))
 
     def lift(self) -> None:
-        while self._saved:
-            table, rows, before = self._saved.pop()
-            table[rows] = before
+        for table, buckets, before in reversed(self._saved):
+            table[buckets] = before
+        for table, before in self._small:
+            table[:] = before
+
+
+def _raw(table: Array) -> Array:
+    return table.view(np.uint8)

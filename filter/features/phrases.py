@@ -52,16 +52,15 @@ def phrases(
     events: Events, facts: Ragged, rows: Array, causes: Array
 ) -> Iterator[list[tuple[str, float]]]:
     """For each of these events, its causes as phrases with their weights."""
-    causes = np.take_along_axis(causes, np.argsort(-abs(causes["weight"]), kind="stable"), axis=1)
     words = np.ascontiguousarray(causes["word"]).view(f"U{WORD_LENGTH}")[..., 0].tolist()
-    plain = causes[["source", "place", "weight"]].tolist()
-    for event, own_words, own in zip(rows.tolist(), words, plain, strict=True):
+    columns = (causes[name].tolist() for name in ("source", "place", "weight"))
+    for event, *own in zip(rows.tolist(), words, *columns, strict=True):
         said = [
             (f'word "{word}"' if word else _phrase(events, facts, event, source, place), weight)
-            for word, (source, place, weight) in zip(own_words, own, strict=True)
+            for word, source, place, weight in zip(*own, strict=True)
             if weight
         ]
-        yield said
+        yield sorted(said, key=lambda cause: -abs(cause[1]))
 
 
 def history(facts: Ragged, event: int, field: int) -> list[str]:

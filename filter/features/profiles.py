@@ -68,33 +68,25 @@ def run_profiles(
     missed = most_missed(profiles.norms, int(content.cells.lengths.max(initial=0)))
     room = cells + count * missed + entities.MAX_FACTS * keys.entities.starts[count]
     facts = Ragged(np.zeros(count + 1, np.int64), np.empty(room + keys.pairs.starts[count], FACT))
-    _run(profiles, steps, content, keys, Context(moments, facts), np.zeros(1, ENTITY))
+    run_steps(profiles, steps, content, keys, Context(moments, facts), np.zeros(1, ENTITY))
     return Context(moments[:count], facts.trimmed())
 
 
 def keys_of(content: Content) -> Keys:
-    counts = np.zeros(len(content.times), np.int64)
-    _count_entities(content.cells, counts)
-    paired = np.minimum(counts, _PAIRED)
+    count, cells = len(content.times), len(content.cells.items)
+    # A cell brings at most one entity, and on average two pairs.
     keys = Keys(
-        Ragged.with_lengths(counts, np.int64),
-        Ragged.with_lengths(paired * (paired - 1) // 2, np.int64),
+        *(Ragged(np.zeros(count + 1, int), np.empty(n * cells, int)) for n in (1, _PAIRED // 2))
     )
-    _hash_entities(content, keys)
-    return keys
+    find_keys(content, keys, 0, count)
+    return Keys(keys.entities.trimmed(), keys.pairs.trimmed())
 
 
 @kernel
-def _count_entities(cells: Ragged, counts: Array) -> None:
-    for event in range(len(counts)):
-        for cell in row_of(cells, event):
-            counts[event] += cell.role == Role.ENTITY
-
-
-@kernel
-def _hash_entities(content: Content, keys: Keys) -> None:
-    for event in range(len(content.times)):
-        own, pairs = row_of(keys.entities, event), row_of(keys.pairs, event)
+def find_keys(content: Content, keys: Keys, first: int, stop: int) -> None:
+    for event in range(first, stop):
+        own = keys.entities.items[keys.entities.starts[event] :]
+        pairs = keys.pairs.items[keys.pairs.starts[event] :]
         count = paired = 0
         for cell in row_of(content.cells, event):
             if cell.role != Role.ENTITY:
@@ -104,15 +96,18 @@ def _hash_entities(content: Content, keys: Keys) -> None:
                 pairs[paired] = scramble(combine(other >> 1, own[count])) | 1
                 paired += 1
             count += 1
+        keys.entities.starts[event + 1] = keys.entities.starts[event] + count
+        keys.pairs.starts[event + 1] = keys.pairs.starts[event] + paired
 
 
 @kernel
-def _run(
+def run_steps(
     profiles: Profiles, steps: Array, content: Content, keys: Keys, context: Context, spare: Array
 ) -> None:
     clock, facts = profiles.clock[0], context.facts
     for number, step in enumerate(steps):
-        _look_ahead(profiles, keys, steps[min(number + _AHEAD, len(steps) - 1)].example)
+        if number + _AHEAD < len(steps):
+            _look_ahead(profiles, keys, steps[number + _AHEAD].example)
         event = step.example
         if step.act == Act.LEARN:
             step.delay = max(clock.now - context.moments[event], 0)

@@ -4,10 +4,13 @@ The index lives in memory and is rebuilt from the ledger at each start, as in Bi
 is looked up and inserted, and a B-tree on disk would make that the slowest step by far.
 """
 
+from typing import Any
+
 import numpy as np
 
 from filter.batches import Array, struct
 from filter.compiled import inner, kernel, prefetch
+from filter.hashing import hash_bytes
 
 NOWHERE = -1
 ENTRY = struct(key="i8", label="i8")  # `label` is the row of the label that counts, or NOWHERE
@@ -54,6 +57,10 @@ class Index:
         oldest = np.maximum(counts - self.horizon, self.floor) - self._first
         _find(self._slots, self._entries, np.ascontiguousarray(keys), oldest, places)
         return np.where(places == NOWHERE, NOWHERE, places + self._first)
+
+    def look_up(self, id: bytes) -> tuple[int, bool]:
+        """One id's key, and whether it has a row."""
+        return _look_up(self._slots, self._entries, id, self.oldest - self._first)
 
     def labels(self, rows: Array) -> Array:
         return np.asarray(self._entries["label"][rows - self._first])
@@ -123,6 +130,12 @@ def _find(slots: Array, entries: Array, keys: Array, oldest: Array, places: Arra
     for place, key in enumerate(keys):
         _look_ahead(slots, entries, keys, place)
         places[place] = slots[_probe(slots, entries, key, oldest[place])] - 1
+
+
+@kernel
+def _look_up(slots: Array, entries: Array, id: Any, oldest: int) -> tuple[int, bool]:
+    key = hash_bytes(0, id)
+    return key, slots[_probe(slots, entries, key, oldest)] != 0
 
 
 @kernel

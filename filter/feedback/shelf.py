@@ -16,6 +16,7 @@ from filter.packing import Effort, pack, unpack
 _BLOB_BYTES = 256 << 10
 # What a batch costs in memory besides its arrays.
 _BATCH_OVERHEAD = 4 << 10
+_MOST_UNWRITTEN = 24  # batches
 
 
 class Shelf(Generic[Batch]):
@@ -26,7 +27,7 @@ class Shelf(Generic[Batch]):
     ) -> None:
         self.archive = Archive(folder)
         self._writer, self._kind, self._memory = writer, kind, memory
-        self._effort = Effort.USUAL if lasting else Effort.LEAST
+        self._lasting = lasting
         self._recent: list[Batch] = []
         # The rows and the bytes that came before each recent batch, and then in all.
         self._rows, self._bytes = [0], [0]
@@ -45,7 +46,10 @@ class Shelf(Generic[Batch]):
         self._recent.append(batch)
         self._rows.append(self.count + size(batch))
         self._bytes.append(total := self._bytes[-1] + nbytes(batch) + _BATCH_OVERHEAD)
-        if total - self._bytes[bisect_left(self._rows, self._handed_over)] > self._memory * 3 // 4:
+        place = bisect_left(self._rows, self._handed_over)
+        # Many small batches at once would keep the writer in Python, in the way of the scoring.
+        are_many = self._lasting and len(self._recent) - place >= _MOST_UNWRITTEN
+        if are_many or total - self._bytes[place] > self._memory * 3 // 4:
             self.flush()
         if total - self._bytes[0] > self._memory:
             surplus = bisect_left(self._bytes, total - self._memory * 7 // 8)
@@ -91,8 +95,9 @@ class Shelf(Generic[Batch]):
         self._rows, self._written, self._handed_over = [needed.stop], needed.stop, needed.stop
 
     def _write(self, first: int, batches: list[Batch]) -> None:
+        effort = Effort.USUAL if self._lasting else Effort.LEAST
         for blob in _regrouped(batches):
-            self.archive.append(first, first + size(blob), pack(blob, self._effort))
+            self.archive.append(first, first + size(blob), pack(blob, effort))
             first += size(blob)
 
     def _forget_before(self, row: int) -> None:

@@ -22,11 +22,18 @@ class Best(NamedTuple):
 def as_matrix(rows: Ragged) -> Any:
     """A SciPy matrix with a column for each index that occurs."""
     indices = rows.items["index"]
-    occurs = np.zeros(int(indices.max(initial=0)) + 1, bool)
-    occurs[indices] = True
-    columns = (np.cumsum(occurs, dtype=np.int32) - 1)[indices]
+    reach = int(indices.max(initial=0)) + 1
+    if len(indices) < reach // 8:  # Sorting them is then less work than a table of all.
+        occurring, columns = np.unique(indices, return_inverse=True)
+    else:
+        occurs = np.zeros(reach, bool)
+        occurs[indices] = True
+        occurring, columns = (
+            np.flatnonzero(occurs),
+            (np.cumsum(occurs, dtype=np.int32) - 1)[indices],
+        )
     parts = (rows.items["value"].astype(np.float64), columns, rows.starts.astype(np.int32))
-    return sparse.csr_array(parts, shape=(rows.size, int(occurs.sum())))
+    return sparse.csr_array(parts, shape=(rows.size, len(occurring)))
 
 
 def logistic(signed_margins: Array, weights: Array | float = 1.0) -> tuple[float, Array]:

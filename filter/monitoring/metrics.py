@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ class Metrics(Collector):
     """Counts this worker's own traffic, and reads all else from `report` at each scrape."""
 
     def __init__(self, report: Callable[[], Report], settings: Settings) -> None:
-        self._report, self._feedback = report, settings.topic("feedback")
+        self._report = report
         self._latencies, self._latency_sum = np.zeros(len(_LATENCIES) + 1, np.int64), 0.0
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -87,7 +88,7 @@ class Metrics(Collector):
         self.dead_letters = self._counter("dead_letters", "Records given up on", "topic")
         self.batch_seconds = Histogram(
             "filter_batch_duration_seconds",
-            "From reading a batch to committing its offsets",
+            "From reading a batch to sending its verdicts",
             registry=self.registry,
         )
         # A counter that first appears above 0 shows no increase.
@@ -95,11 +96,11 @@ class Metrics(Collector):
             self.dead_letters.labels(settings.stream_topic(stream))
             for action in Action:
                 self.verdicts.labels(stream, str(action))
-        self.dead_letters.labels(self._feedback)
+        self.dead_letters.labels(settings.topic("feedback"))
 
     def time_verdicts(self, records: Sequence[Record]) -> None:
         """Note that these records have just been answered."""
-        stamps = np.array([r.timestamp_ms for r in records if r.topic != self._feedback])
+        stamps = np.fromiter(map(attrgetter("timestamp_ms"), records), float, len(records))
         ages = (time.time() - stamps / 1000).clip(0)
         self._latencies += np.bincount(
             np.searchsorted(_LATENCIES, ages), None, len(self._latencies)
@@ -109,7 +110,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield HistogramMetricFamily(
             "filter_verdict_latency_seconds",
-            "From an event's Kafka timestamp until Kafka has its verdict",
+            "From an event's Kafka timestamp until its verdict is sent",
             list(zip([*map(str, _LATENCIES), "+Inf"], self._latencies.cumsum(), strict=True)),
             self._latency_sum,
         )

@@ -19,7 +19,7 @@ from filter.records.roles import SINGLE, Role, Roles
 
 _NUMERIC = (Role.AMOUNT, Role.NUMBER)
 # A string without a role is text if it has this many bytes or spaces, else a category.
-_TEXT_BYTES, _TEXT_SPACES = 48, 2
+TEXT_BYTES, TEXT_SPACES = 48, 2
 
 
 class Decoded(NamedTuple):
@@ -58,7 +58,7 @@ def decode_events(rows: Rows, roles: Roles, ids: pa.Array | None = None) -> Deco
         ),
         values.dense(rows, times, np.nan),
         *_cells(rows.count, fields),
-        {_field(column.name): column.name for _, column in fields},
+        {field_of(column.name): column.name for _, column in fields},
     )
     return Decoded(events, aside, +tally)
 
@@ -77,8 +77,8 @@ def _by_role(rows: Rows, column: Column, roles: Roles) -> Iterator[tuple[Role, C
         yield Role.NUMBER, column
     else:
         for part in values.as_text(rows, column):
-            prose = pc.binary_length(part.values).to_numpy() >= _TEXT_BYTES
-            prose |= pc.count_substring(part.values, " ").to_numpy() >= _TEXT_SPACES
+            prose = pc.binary_length(part.values).to_numpy() >= TEXT_BYTES
+            prose |= pc.count_substring(part.values, " ").to_numpy() >= TEXT_SPACES
             yield Role.CATEGORY, part.where(~prose)
             yield Role.TEXT, part.where(prose)
 
@@ -93,7 +93,7 @@ def _features(rows: Rows, role: Role, column: Column, roles: Roles) -> list[tupl
     return [(role, part) for part in texts]
 
 
-def _field(name: str) -> int:
+def field_of(name: str) -> int:
     return hash_name(name.lower())
 
 
@@ -110,7 +110,7 @@ def _cells(count: int, fields: list[tuple[Role, Column]]) -> tuple[Ragged, Ragge
     filled = _Filled(np.zeros(count, np.int64), np.zeros(count, np.int64))
     for (role, column), texts in zip(fields, strings, strict=True):
         numbers = np.array(column.values) if role in _NUMERIC else _NO_NUMBERS
-        _place(_field(column.name), int(role), column.rows, numbers, texts, cells, text, filled)
+        _place(field_of(column.name), int(role), column.rows, numbers, texts, cells, text, filled)
     return cells, text
 
 

@@ -14,6 +14,9 @@ from filter.records.roles import Role
 CELL = struct(number="f8", field="u4", start="u4", stop="u4", role="u1")
 
 
+_FEW_NAMES = 100
+
+
 class Events(NamedTuple):
     """Each event lists the cells it has, by name with the amount last. No schema is shared."""
 
@@ -30,7 +33,9 @@ class Events(NamedTuple):
         return cls(no_text, np.zeros(0), Ragged.with_lengths(no_rows, CELL), no_text, {})
 
     def with_own_names(self) -> "Events":
-        """Without the names that only the rest of its batch had."""
+        """Without the names that only the rest of its batch had, if they are many."""
+        if len(self.names) <= _FEW_NAMES:
+            return self
         fields = np.unique(self.cells.items["field"]).tolist()
         return self._replace(names={field: self.names[field] for field in fields})
 

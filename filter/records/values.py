@@ -14,8 +14,8 @@ from connectors.rows import Column, Conversion, Rows, convert
 from filter.batches import Array
 
 # Sizes beyond these mean nothing more, and would overflow when squared or divided by.
-_HUGE, _TINY = 1e15, 1e-15
-_MAX_ID_BYTES = 1000
+HUGE, TINY = 1e15, 1e-15
+MAX_ID_BYTES = 1000
 # The years 1 and 9999, in seconds from 1970.
 FIRST_TIME, LAST_TIME = -62135596800, 253402300799
 
@@ -30,8 +30,8 @@ def as_numbers(rows: Rows, column: Column) -> list[Column]:
     tamed = []
     for part in _converted(rows, column, "a number", _floats):
         part = part.where(np.isfinite(part.values.to_numpy()))
-        numbers = part.values.to_numpy().clip(-_HUGE, _HUGE)
-        numbers[np.abs(numbers) < _TINY] = 0
+        numbers = part.values.to_numpy().clip(-HUGE, HUGE)
+        numbers[np.abs(numbers) < TINY] = 0
         tamed.append(part._replace(values=pa.array(numbers)))
     return tamed
 
@@ -78,8 +78,8 @@ def ids(rows: Rows, columns: Iterable[Column], field: str = "id") -> pa.Array:
     rows.refuse(np.flatnonzero(counts == 0), f"no id in the field {field}")
     rows.refuse(np.flatnonzero(counts > 1), "more than one id")
     for part in parts:
-        long = pc.binary_length(part.values).to_numpy() > _MAX_ID_BYTES
-        rows.refuse(part.rows[long], f"more than {_MAX_ID_BYTES:,} bytes", part.name)
+        long = pc.binary_length(part.values).to_numpy() > MAX_ID_BYTES
+        rows.refuse(part.rows[long], f"more than {MAX_ID_BYTES:,} bytes", part.name)
     places = np.full(rows.count, len(owners))
     places[owners] = np.arange(len(owners))
     return pa.concat_arrays([*(part.values for part in parts), pa.array([""])]).take(places)
