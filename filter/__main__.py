@@ -16,6 +16,7 @@ def start() -> None:
     sys.meta_path.insert(0, _WithoutPandas())
     # Its threads would spin on the cores that ours need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # or it keeps a heap of its own
     _tune_allocator()
 
     from filter.cli import main
@@ -39,7 +40,7 @@ def _tune_allocator() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
 if __name__ == "__main__":

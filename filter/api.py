@@ -57,9 +57,10 @@ class Filter:
         config: Folder | None = None,
         _saved: Path | None = None,
     ) -> None:
-        given = [*(dotted(read_tables(Path(config))) if config else ()), *(settings or {}).items()]
-        base = _settings_of(_saved) if _saved else read_tables(Path(config)) if config else {}
-        self._settings = load_settings(base, given, {})
+        tables, given = read_tables(Path(config)) if config else {}, [*(settings or {}).items()]
+        if _saved:
+            tables, given = _settings_of(_saved), [*dotted(tables), *given]
+        self._settings = load_settings(tables, given, {})
         try:
             self._mapped = msgspec.convert(roles or {}, RoleSettings)
         except msgspec.ValidationError as error:

@@ -1,5 +1,7 @@
 """The head of the review queue, as an analyst sees it."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import msgspec
 import numpy as np
 
@@ -12,6 +14,7 @@ from filter.scoring import Scored
 from filter.stream import Stream
 
 _ALERTS_SHOWN, _LONGEST_VALUE = 50, 4000
+_NO_LOCK = nullcontext()
 
 
 class Field(msgspec.Struct):
@@ -40,16 +43,21 @@ class Queue(msgspec.Struct):
     cases: list[Case]
 
 
-def head_of_queue(engine: Engine, stream: str | None, most: int) -> Queue:
+def head_of_queue(
+    engine: Engine, stream: str | None, most: int, lock: AbstractContextManager[object] = _NO_LOCK
+) -> Queue:
+    """`lock` guards the engine. It isn't held while a long queue is searched."""
     if stream is not None:
         engine.settings.check_stream(stream)
     queue = Queue({}, [])
     for name, own in engine.streams.items():
-        alerts, oldest = own.state.queue, own.ledger.index.oldest
+        with lock:
+            alerts, oldest = own.state.queue.copy(), own.ledger.index.oldest
         queue.open_alerts[name] = alerts.count_open(oldest)
         if stream in (None, name) and (found := alerts.cases(most, _ALERTS_SHOWN, oldest)):
             rows = np.sort(np.concatenate([case.rows for case in found]))
-            scored = own.ledger.bodies.take(rows)
+            with lock:
+                scored = own.ledger.bodies.take(rows)
             for case in found:
                 members = take(scored, np.searchsorted(rows, case.rows))
                 queue.cases.append(

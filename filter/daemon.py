@@ -5,15 +5,15 @@ import math
 import shutil
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 from connectors.errors import TransportError
-from connectors.transport import Backlog, Partition, Record, Subscription, Transport
+from connectors.transport import Record, Transport
 from filter import dead_letters, tuning
+from filter.autosave import Autosave
 from filter.batches import size
 from filter.connections import topics
 from filter.dead_letters import DeadLetter
@@ -21,6 +21,7 @@ from filter.desk import Desk
 from filter.engine import Answer
 from filter.errors import UsageError
 from filter.feedback.backlogs import Progress
+from filter.inbox import Inbox
 from filter.intake import read_events, read_labels
 from filter.journal import Entry, EventEntry, Journal, LabelEntry, Rows, settings_record
 from filter.monitoring.metrics import Metrics
@@ -29,15 +30,11 @@ from filter.monitoring.windows import Sampled
 from filter.outbox import Outbox
 from filter.readiness import Readiness
 from filter.records.roles import Roles
-from filter.settings import seconds
 from filter.state import State
 
 logger = logging.getLogger(__name__)
 
-_POLL_SECONDS, _FIRST_BATCH = 0.1, 256
-# A commit holds up the next batch, so small ones share it.
-_COMMIT_RECORDS, _COMMIT_SECONDS = 20_000, 1.0
-_LABEL_SECONDS = 0.25
+_POLL_SECONDS = 0.1
 _TOPIC = itemgetter(0)
 # An idle client would never say that Kafka has gone, so the worker asks this often.
 _PROBE_SECONDS = 5
@@ -65,29 +62,23 @@ class Daemon:
             stream.scorer.watchers.append(watcher)
         transport.create_topics(topics(settings))
         self._journal = Journal(transport.log(settings.topic("journal")), state)
-        self._backlogs: Mapping[Partition, Backlog] = {}
-        self._done: list[Record] = []
-        self._labels: list[Record] = []
-        self._commit_at = self._labels_at = 0.0
-        self._saving: Future[None] | None = None
-        self._saved_offset = self._journal.offset
-        self._saved_at = self._heard_at = time.monotonic()
+        self._autosave = Autosave(state, self._lock)
+        self._inbox: Inbox | None = None
+        self._heard_at = time.monotonic()
 
     def run(self) -> None:
         """Work until `stopping` is set, then finish the batch in hand and save."""
         try:
-            subscription = self.join()
+            inbox = self.join()
             while not self.stopping.is_set():
-                self.step(subscription)
+                self.step(inbox)
         finally:
             self.ready.is_open = False
-        self._work([])
-        self._commit(subscription)
-        self._save()
-        if self._saving:
-            self._saving.result()
+        self._work(inbox, [])
+        self._commit(inbox)
+        self._autosave.save()
 
-    def join(self) -> Subscription:
+    def join(self) -> Inbox:
         """Catch up with the journal, and only then ask for a share of the events."""
         if self._journal.lag:
             logger.info("Catching up with %d journal records", self._journal.lag)
@@ -102,36 +93,29 @@ class Daemon:
         inputs = [*self._streams, self._feedback]
         logger.info("Reading %s", ", ".join(inputs))
         subscription = self._transport.subscribe(inputs, self.settings.kafka.group)
-        self.ready.is_open = True
-        return subscription
+        self._inbox, self.ready.is_open = Inbox(subscription, self.settings), True
+        return self._inbox
 
-    def drain(self, subscription: Subscription) -> None:
-        """Deal with all that is at hand now, for a caller that sends its own input."""
-        while records := subscription.poll(self._batch_size(), 0):
-            self._work(records)
-            self._done += records
-        self._work([])
-        self.catch_up()
-        self._commit(subscription)
-
-    def step(self, subscription: Subscription) -> None:
-        """One batch. Each stage is acknowledged before the next, so a crash only repeats work."""
-        records = subscription.poll(most := self._batch_size(), _POLL_SECONDS)
-        records = self._with_labels_due(records, is_live=0 < len(records) < most // 2)
-        self._backlogs = subscription.backlogs()
+    def step(self, inbox: Inbox) -> None:
+        """One batch. Journal, then verdicts, then offsets, so a crash only repeats work."""
+        records = inbox.take(self._events_seen(), _POLL_SECONDS)
         # A batch waits for its turn in the journal anyway, and input then waits in Kafka.
         if self._journal.lag or not records:
             self.catch_up()
-        self._engine.rules.reload()
-        worked, self._done = self._work(records), [*self._done, *records]
-        if len(self._done) >= _COMMIT_RECORDS or time.monotonic() >= self._commit_at:
-            self._commit(subscription)  # 4. Kafka has them, so the records needn't come again.
-        if worked:
-            self._heard_at = time.monotonic()
-            self.ready.is_open = True
+        if self._work(inbox, records):
+            self._heard_at, self.ready.is_open = time.monotonic(), True
         elif time.monotonic() - self._heard_at >= _PROBE_SECONDS:
             self._probe()
-        self._save_if_due()
+        if inbox.is_commit_due():
+            self._commit(inbox)
+        self._autosave.save_if_due()
+
+    def drain(self, inbox: Inbox) -> None:
+        """Deal with all that is at hand now, for a caller that sends its own input."""
+        while self._work(inbox, inbox.take(self._events_seen(), 0)) or inbox.has_labels():
+            pass
+        self.catch_up()
+        self._commit(inbox)
 
     def status(self) -> dict[str, Any]:
         """`streams` is alike on all workers at one point of the journal."""
@@ -147,48 +131,27 @@ class Daemon:
             regret = self._regrets.get(name)
             stream["regret"] = regret.latest if regret else None
             stream["regret_windows"] = regret.solved if regret else None
-        unsaved = self._journal.offset != self._saved_offset or self._is_saving()
+        inbox, inputs = self._inbox, [*self._streams, self._feedback]
         return {
             "streams": streams,
             "ready": bool(self.ready),
-            "lag": {topic: self._lag(topic) for topic in [*self._streams, self._feedback]},
+            "lag": inbox and {topic: inbox.lag(topic) for topic in inputs},
             "early_labels": self._engine.early.count,
             "journal_offset": self._journal.offset,
             "journal_lag": self._journal.lag,
-            "snapshot_age": time.time() - self._state.saved_at if unsaved else 0,
+            "snapshot_age": self._autosave.unsaved_for(),
             "disk_free": shutil.disk_usage(self._state.folder).free,
             "rules_broken": self._engine.rules.broken,
             "settings_overruled": len(tuning.overruled(self._state)),
         }
 
-    def _batch_size(self) -> int:
-        """A batch's labels help only the next one, which matters while the model is young."""
-        seen = max(stream.events for stream in self._engine.streams.values())
-        return min(max(seen // 16, _FIRST_BATCH), self.settings.kafka.batch)
+    def _events_seen(self) -> int:
+        return max(stream.events for stream in self._engine.streams.values())
 
-    def _with_labels_due(self, records: list[Record], is_live: bool) -> list[Record]:
-        """Among a trickle of events, labels gather for a moment, as each lot holds up verdicts."""
-        if is_live and time.monotonic() < self._labels_at:
-            self._labels += [record for record in records if record.topic == self._feedback]
-            return [record for record in records if record.topic != self._feedback]
-        gathered, self._labels, self._labels_at = (
-            self._labels,
-            [],
-            time.monotonic() + _LABEL_SECONDS,
-        )
-        return gathered + records
-
-    def _commit(self, subscription: Subscription) -> None:
+    def _commit(self, inbox: Inbox) -> None:
         with self.ready.waiting_for_kafka():
             self._transport.flush()
-            if self._done:
-                subscription.commit(self._done)
-        self._done, self._commit_at = [], time.monotonic() + _COMMIT_SECONDS
-
-    def _lag(self, topic: str) -> dict[str, float]:
-        own = [backlog for key, backlog in self._backlogs.items() if key[0] == topic]
-        ages = [time.time() - b.oldest_ms / 1000 for b in own if b.records and b.oldest_ms > 0]
-        return {"records": sum(backlog.records for backlog in own), "seconds": max([0, *ages])}
+            inbox.commit()  # 4. Kafka has the verdicts, so the records needn't come again.
 
     def _agree_on_settings(self) -> None:
         if not self._journal.offset:
@@ -200,25 +163,29 @@ class Daemon:
         for key, value in tuning.overruled(self._state).items():
             logger.warning("The group learns with %s = %s. `filter tune` changes that", key, value)
 
-    def _work(self, records: Sequence[Record]) -> bool:
+    def _work(self, inbox: Inbox, records: Sequence[Record]) -> bool:
         """Deal with the records, and with what lies on the desk. Returns whether there was any."""
+        self._engine.rules.reload()
         was_asked, labellings = self.desk.hand_over()
         if not (records or was_asked):
             return False
         with self.metrics.batch_seconds.time():
             outbox = Outbox(labellings)
-            entries = self._score(records, outbox)  # 1. Nothing has changed yet.
+            entries = self._score(records, inbox.progress(), outbox)  # 1. Nothing has changed yet.
             self._learn(entries, outbox)  # 2. The journal has it.
             with self._lock:
                 for in_flight in self._engine.in_flight.values():
                     in_flight.land()
             with self.ready.waiting_for_kafka():  # 3. The verdicts are on their way.
                 outbox.publish(self._transport, self.settings, self.metrics)
+        inbox.note_done(records)
         return True
 
-    def _score(self, records: Sequence[Record], outbox: Outbox) -> list[tuple[Entry, bytes]]:
+    def _score(
+        self, records: Sequence[Record], progress: Progress, outbox: Outbox
+    ) -> list[tuple[Entry, bytes]]:
         """The journal's entries for the records, and for the events that the desk has answered."""
-        by_topic, entries, progress = _by_topic(records), [], self._progress()
+        by_topic, entries = _by_topic(records), []
         for topic, name in self._streams.items():
             in_flight, events, sources = self._engine.in_flight[name], None, list[Record]()
             if topic in by_topic:
@@ -244,13 +211,6 @@ class Daemon:
             if sources:
                 entries += self._fit(LabelEntry(labels, progress), sources, outbox)
         return entries
-
-    def _progress(self) -> Progress:
-        progress = Progress(time.time(), {}, {})
-        for (topic, number), backlog in self._backlogs.items():
-            own = progress.labels if topic == self._feedback else progress.events
-            own[f"{topic}/{number}"] = backlog.oldest_ms / 1000 if backlog.records else None
-        return progress
 
     def _fit(self, entry: Rows, sources: list[Record], outbox: Outbox) -> list[tuple[Entry, bytes]]:
         """The entry as journal records."""
@@ -287,7 +247,7 @@ class Daemon:
             self._apply(entry)
         while self._journal.lag and not self.stopping.is_set():
             self._apply(self._next_entry())
-            self._save_if_due()
+            self._autosave.save_if_due()
 
     def _next_entry(self) -> Entry:
         """One that is known to be there."""
@@ -323,25 +283,6 @@ class Daemon:
         else:
             self.ready.is_open = True
         self._heard_at = time.monotonic()
-
-    def _is_saving(self) -> bool:
-        return bool(self._saving and not self._saving.done())
-
-    def _save_if_due(self) -> None:
-        self._state.prepare_to_save()
-        if not self._is_saving():
-            if self._saving:
-                self._saving.result()  # A worker that can't save must stop.
-            if time.monotonic() - self._saved_at >= seconds(self.settings.state.snapshot_every):
-                self._save()
-
-    def _save(self) -> None:
-        if self._journal.offset != self._saved_offset:
-            with self._lock:
-                self._saving = self._state.start_saving()
-        elif not self._is_saving():
-            self._state.saved_at = time.time()
-        self._saved_offset, self._saved_at = self._journal.offset, time.monotonic()
 
 
 def _by_topic(records: Sequence[Record]) -> dict[str, list[Record]]:

@@ -66,8 +66,7 @@ class Desk:
         return labelling.stored
 
     def alerts(self, stream: str | None, most: int) -> Queue:
-        with self._lock:
-            return head_of_queue(self._engine, stream, most)
+        return head_of_queue(self._engine, stream, most, self._lock)
 
     def explain(self, subject: str, stream: str | None) -> dict[str, Any]:
         with self._lock:

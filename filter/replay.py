@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -37,6 +38,7 @@ from filter.stream import Stream
 Item = TypeVar("Item")
 Summary = dict[str, Any]
 AT_ONCE = Delay(0, in_events=True)
+_MOST_ROWS = 12_000  # at a time; more would take memory and gain nothing
 _LAST_LABELS = 4096  # at a time
 
 
@@ -160,7 +162,7 @@ class _Run:
 
     def _pages(self) -> Iterator[Page]:
         for page in self.files.pages(lambda page, _: page):
-            step = self._job.batch or size(page)
+            step = self._job.batch or math.ceil(size(page) / math.ceil(size(page) / _MOST_ROWS))
             for start in range(0, size(page), step):
                 yield take(page, slice(start, start + step))
 

@@ -5,7 +5,6 @@ import errno
 import fcntl
 import re
 import shutil
-import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -88,7 +87,6 @@ class State:
         self.settings = settings
         self.position = Position()
         self.roles = {name: stream.roles for name, stream in settings.streams.items()}
-        self.saved_at = time.time()
         self._extents: dict[str, Extent] = {}
         self._spare: dict[str, Future[list[Array]]] = {}
         self._saving: Future[None] | None = None
@@ -162,7 +160,6 @@ class State:
         for name, extent in self._extents.items():
             streams[name].ledger.drop_outside(extent)
         self._extents = {name: stream.extent for name, stream in snapshot.streams.items()}
-        self.saved_at = time.time()
 
 
 def _like(tables: list[Array]) -> list[Array]:

@@ -123,12 +123,12 @@ def test_equal_states_carry_over_to_a_new_journal_and_a_look_at_one_changes_noth
 def test_of_two_workers_that_begin_a_journal_unalike_the_first_goes_on():
     transport = MemoryTransport()
     with (
-        running(transport, "a") as (winner, _, _),
-        running(transport, "b", model__bits=9) as (loser, _, _),
+        running(transport, "a") as (winner, ours, _),
+        running(transport, "b", model__bits=9) as (loser, theirs, _),
     ):
-        winner._work([Record("filter.messages", 0, 0, 0, b'{"id": 1}')])
+        winner._work(ours, [Record("filter.messages", 0, 0, 0, b'{"id": 1}')])
         with pytest.raises(StateError, match=r"model\.bits = 16, not 9"):
-            loser._work([Record("filter.messages", 0, 1, 0, b'{"id": 2}')])
+            loser._work(theirs, [Record("filter.messages", 0, 1, 0, b'{"id": 2}')])
     assert len(transport.topics["filter.journal"]) == 2
     assert work(transport, "a")["messages"]["events"] == len(read(transport, "verdicts")) == 1
 

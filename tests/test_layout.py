@@ -21,7 +21,7 @@ LAYERS = [
     ["in_flight"],
     ["engine"],
     ["state", "history", "dead_letters", "simulator", "cases"],
-    ["schedule", "journal", "intake", "tuning", "traffic", "report"],
+    ["schedule", "journal", "intake", "tuning", "inbox", "autosave", "traffic", "report"],
     ["imitation", "doctor", "direct", "proposal"],
     ["explain"],
     ["desk"],

@@ -48,6 +48,9 @@ class AlertQueue(msgspec.Struct):
     def close(self, rows: Array) -> None:
         _close(self.alerts[: self.used], rows)
 
+    def copy(self) -> "AlertQueue":
+        return AlertQueue(self.alerts[: self.used].view(np.uint8).copy().view(ALERT), self.used)
+
     def count_open(self, oldest: int) -> int:
         return len(self._open(oldest))
 
@@ -55,19 +58,7 @@ class AlertQueue(msgspec.Struct):
         """The first cases by their highest priority, with the first alerts of each."""
         places = self._open(oldest)
         keys, priorities = self.alerts["case"][places], self.alerts["priority"][places]
-        # Only the head is sorted: as much of it as it takes to find so many cases.
-        head, chosen = 4 * most, np.zeros(0, np.int64)
-        while len(chosen) < most and head < 16 * max(len(places), most):
-            top = (
-                np.argpartition(-priorities, min(head, len(places)) - 1)[:head]
-                if len(places)
-                else places
-            )
-            top = top[np.lexsort((top, -priorities[top]))]
-            chosen, head = (
-                keys[top[np.sort(np.unique(keys[top], return_index=True)[1])]][:most],
-                16 * head,
-            )
+        chosen = _first_keys(keys, priorities, most)
         members = np.flatnonzero(np.isin(keys, chosen))
         members = members[np.argsort(-priorities[members], kind="stable")]
         groups = (members[keys[members] == key] for key in chosen)
@@ -76,6 +67,20 @@ class AlertQueue(msgspec.Struct):
     def _open(self, oldest: int) -> Array:
         alerts = self.alerts[: self.used]
         return np.flatnonzero((alerts["priority"] != _CLOSED) & (alerts["row"] >= oldest))
+
+
+def _first_keys(keys: Array, priorities: Array, most: int) -> Array:
+    """Distinct keys by their highest priority. Only as much of the head is sorted as that takes."""
+    head = 4 * most
+    while True:
+        top = (
+            np.argpartition(-priorities, head)[:head] if head < len(keys) else np.arange(len(keys))
+        )
+        ordered = keys[top[np.lexsort((top, -priorities[top]))]]
+        firsts = np.sort(np.unique(ordered, return_index=True)[1])
+        if len(firsts) >= most or head >= len(keys):
+            return np.asarray(ordered[firsts[:most]])
+        head *= 16
 
 
 def preferred(names: dict[int, str], settings: DecisionSettings) -> Array:

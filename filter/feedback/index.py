@@ -73,7 +73,7 @@ class Index:
             return
         first = max(self.oldest, self._first)
         live, gone = self.count - first, first - self._first
-        room = min(max(5 * live // 2, 1 << 16), self.horizon * 9 // 8) + more
+        room = min(max(2 * live, 1 << 16), self.horizon * 9 // 8) + more
         # In place, as the index may be the largest thing in memory.
         self._entries[:live].view(np.uint8)[:] = self._entries[gone : gone + live].view(np.uint8)
         self._entries.resize(room, refcheck=False)

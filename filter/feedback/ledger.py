@@ -86,8 +86,8 @@ class Ledger(Generic[Batch]):
         # A ledger that won't be saved frees most rows before they would have gone to disk.
         bodies = (48 if lasting else 128) << 20
         self.bodies = Shelf(folder / f"{stream}.bodies", writer, body, bodies, lasting)
-        self.receipts = Shelf(folder / f"{stream}.receipts", writer, Receipts, 16 << 20, lasting)
-        self._rulings = Shelf(folder / f"{stream}.rulings", writer, _Filed, 16 << 20, lasting)
+        self.receipts = Shelf(folder / f"{stream}.receipts", writer, Receipts, 8 << 20, lasting)
+        self._rulings = Shelf(folder / f"{stream}.rulings", writer, _Filed, 8 << 20, lasting)
         self._shelves: list[Shelf[Any]] = [self.bodies, self.receipts, self._rulings]
 
     def rule(

@@ -95,8 +95,9 @@ class Shelf(Generic[Batch]):
         self._rows, self._written, self._handed_over = [needed.stop], needed.stop, needed.stop
 
     def _write(self, first: int, batches: list[Batch]) -> None:
-        effort = Effort.USUAL if self._lasting else Effort.LEAST
-        for blob in _regrouped(batches):
+        # A replay's labels mostly come in their events' order, so it reads whole blobs anyway.
+        effort, blobs = (Effort.USUAL, 1) if self._lasting else (Effort.LEAST, 4)
+        for blob in _regrouped(batches, blobs * _BLOB_BYTES):
             self.archive.append(first, first + size(blob), pack(blob, effort))
             first += size(blob)
 
@@ -114,15 +115,15 @@ class Shelf(Generic[Batch]):
         return self._unpacked
 
 
-def _regrouped(batches: list[Batch]) -> Iterator[Batch]:
+def _regrouped(batches: list[Batch], blob_bytes: int) -> Iterator[Batch]:
     """The same rows, in batches of about a blob's size."""
     group, held = [], 0
     for number, batch in enumerate(batches, 1):
         group.append(batch)
         held += nbytes(batch)
-        if held >= _BLOB_BYTES or number == len(batches):
+        if held >= blob_bytes or number == len(batches):
             whole = concat(group)
-            step = -(-size(whole) // max(held // _BLOB_BYTES, 1))
+            step = -(-size(whole) // max(held // blob_bytes, 1))
             for start in range(0, size(whole), step):
                 yield take(whole, slice(start, start + step))
             group, held = [], 0

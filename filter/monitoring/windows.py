@@ -95,7 +95,7 @@ def _take_points(
 class WholeRun:
     """Measures every lesson, in as few windows as fit in memory."""
 
-    _MAX_FEATURES = 1 << 27
+    _MAX_FEATURES = 1 << 25
 
     def __init__(self, model: Model, radius: float) -> None:
         self._window, self._radius = Window(model), radius

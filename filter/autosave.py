@@ -1,0 +1,47 @@
+"""When a worker takes its snapshots."""
+
+import threading
+import time
+from concurrent.futures import Future
+
+from filter.settings import seconds
+from filter.state import State
+
+
+class Autosave:
+    def __init__(self, state: State, lock: threading.Lock) -> None:
+        self._state, self._lock = state, lock
+        self._interval = seconds(state.settings.state.snapshot_every)
+        self._writing: Future[None] | None = None
+        # The offset and time of the last snapshot that was begun, and of the last that is whole.
+        self._begun = self._whole = state.position.offset, time.monotonic()
+
+    def unsaved_for(self) -> float:
+        offset, since = self._whole
+        return 0.0 if offset == self._state.position.offset else time.monotonic() - since
+
+    def save_if_due(self) -> None:
+        """Raises what the last snapshot ran into, since a worker that can't save must stop."""
+        self._state.prepare_to_save()
+        if self._writing and not self._writing.done():
+            return
+        self._finish()
+        if time.monotonic() - self._begun[1] >= self._interval:
+            self._begin()
+
+    def save(self) -> None:
+        self._finish()
+        self._begin()
+        self._finish()
+
+    def _begin(self) -> None:
+        offset = self._state.position.offset
+        if offset != self._begun[0]:
+            with self._lock:
+                self._writing = self._state.start_saving()
+        self._begun = offset, time.monotonic()
+
+    def _finish(self) -> None:
+        if self._writing:
+            self._writing.result()
+        self._writing, self._whole = None, self._begun
