@@ -11,6 +11,6 @@ RUN pip install --no-cache-dir --constraint constraints.txt '.[avro,fast]' \
 USER 10001
 WORKDIR /var/lib/filter
 # Compiled now, so that a container starts at once on a processor like this one.
-RUN python -c "from filter.warmup import warm_up; warm_up()"
+RUN python -m filter.warmup
 ENTRYPOINT ["filter"]
 CMD ["run"]

@@ -4,7 +4,6 @@ import json
 import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from operator import attrgetter
 from typing import Any
@@ -20,6 +19,7 @@ from kafka import (
 from kafka.admin import ConfigResource
 
 from connectors.errors import MissingRecordsError, OptionError, TransportError
+from connectors.sender import Sender
 from connectors.time_order import TimeOrder
 from connectors.transport import (
     READ_PAST,
@@ -34,9 +34,16 @@ from connectors.transport import (
 
 logger = logging.getLogger(__name__)
 
-# The client's send buffer has no bound of its own.
-_MAX_UNCONFIRMED = 30_000
-_JOIN_TIMEOUT_MS = 60_000
+_JOIN_TIMEOUT_MS, _DELIVERY_TIMEOUT_MS = 60_000, 120_000
+_PRODUCER = {
+    "acks": "all",
+    "compression_type": "lz4",
+    "batch_size": 256 << 10,
+    "max_request_size": 16 << 20,
+    # A broker that is away is waited for as long before a first record as after it.
+    "bootstrap_timeout_ms": _DELIVERY_TIMEOUT_MS,
+    "max_block_ms": _DELIVERY_TIMEOUT_MS,
+}
 _FIELDS = attrgetter("topic", "partition", "offset", "timestamp", "value")
 _CLIENTS = (KafkaAdminClient, KafkaConsumer, KafkaProducer)
 
@@ -47,12 +54,10 @@ class KafkaPython:
         self._timeout_ms = int(connection.connect_timeout * 1000)
         self._options = dict(map(_option, connection.options.items()))
         self._clients = ExitStack()
-        self._push_is_due = False
-        self._unconfirmed: list[Any] = []
         with _explained(f"can't reach Kafka at {connection}"), _with_its_cause(connection):
             self._admin = self._clients.enter_context(closing(self._client(KafkaAdminClient)))
-            self._producer = self._new_producer(linger_ms=500)
-            self._pusher = self._clients.enter_context(ThreadPoolExecutor(1, "kafka-push"))
+        config = self._config(KafkaProducer, **_PRODUCER, linger_ms=500)
+        self._sender = self._clients.enter_context(closing(Sender(config)))
 
     def create_topics(self, topics: Sequence[Topic]) -> None:
         with _explained(f"can't list the topics at {self._connection}"):
@@ -87,32 +92,19 @@ class KafkaPython:
             (description,) = self._admin.describe_topics([topic])
             if (partitions := len(description["partitions"])) != 1:
                 raise TransportError(f"{topic} must have one partition, but has {partitions}")
-            consumer, producer = (
-                self._consumer(auto_offset_reset="none", fetch_max_wait_ms=100),
-                self._new_producer(0),
-            )
+            consumer = self._consumer(auto_offset_reset="none", fetch_max_wait_ms=100)
+            producer = self._client(KafkaProducer, **_PRODUCER, linger_ms=0)
+            self._clients.callback(producer.close, timeout=5)
         identity = str(description["topic_id"]).replace("-", "")
         return _Log(consumer, producer, topic, identity, self._timeout_ms)
 
     def send(self, topic: str, records: Iterable[tuple[bytes | None, bytes]]) -> None:
-        send, before = self._producer.send, len(self._unconfirmed)
         with _explained(f"can't write to {topic}"):
-            self._unconfirmed += [send(topic, value, key) for key, value in records]
-        # A short linger would send many small requests, and each costs the interpreter dearly.
-        if len(self._unconfirmed) > before and not self._push_is_due:
-            self._push_is_due = True
-            self._pusher.submit(self._push)
-        if len(self._unconfirmed) > _MAX_UNCONFIRMED:
-            self.flush()
+            self._sender.send(topic, records)
 
     def flush(self) -> None:
-        unconfirmed, self._unconfirmed = self._unconfirmed, []
         with _explained(f"Kafka at {self._connection} didn't store a record"):
-            # A flush returns for failed records too.
-            self._producer.flush()
-            for future in unconfirmed:
-                if not future.succeeded():
-                    future.get()
+            self._sender.flush()
 
     def describe(self, topic: str) -> TopicFacts | None:
         with _explained(f"can't look at {topic}"):
@@ -155,22 +147,6 @@ class KafkaPython:
     def close(self) -> None:
         self._clients.close()
 
-    def _push(self) -> None:
-        self._push_is_due = False
-        self._producer.flush()
-
-    def _new_producer(self, linger_ms: int) -> Any:
-        producer = self._client(
-            KafkaProducer,
-            acks="all",
-            compression_type="lz4",
-            batch_size=256 << 10,
-            linger_ms=linger_ms,
-            max_request_size=16 << 20,
-        )
-        self._clients.callback(producer.close, timeout=5)
-        return producer
-
     def _consumer(self, **config: Any) -> Any:
         consumer = self._client(
             KafkaConsumer,
@@ -182,6 +158,9 @@ class KafkaPython:
         return consumer
 
     def _client(self, kind: Any, **own: Any) -> Any:
+        return kind(**self._config(kind, **own))
+
+    def _config(self, kind: Any, **own: Any) -> dict[str, Any]:
         connection = self._connection
         config = {
             "bootstrap_servers": list(connection.brokers),
@@ -199,7 +178,7 @@ class KafkaPython:
             "sasl_plain_password": connection.password,
         }
         config |= own | self._options
-        return kind(**{key: value for key, value in config.items() if key in kind.DEFAULT_CONFIG})
+        return {key: value for key, value in config.items() if key in kind.DEFAULT_CONFIG}
 
 
 class _Member:
@@ -213,14 +192,15 @@ class _Member:
             with suppress(KeyError):  # A rebalance took the partition just now.
                 consumer.pause(*(partition for partition in mine if partition in paused))
                 consumer.resume(*(mine - paused))
-            fetched = consumer.poll(int(wait * 1000))
+            fetched = _poll(consumer, wait)
         return {partition: _records(records) for partition, records in fetched.items() if records}
 
     def unfetched(self) -> dict[Partition, int | None]:
         consumer, counts = self._consumer, {}
         with _explained("can't read from Kafka"):
             for partition in consumer.assignment():
-                with suppress(errors.IllegalStateError, KeyError):  # A rebalance took it just now.
+                # A rebalance took it just now, or its broker is away.
+                with suppress(errors.IllegalStateError, KeyError, errors.RetriableError):
                     end = consumer.highwater(partition)
                     position = None if end is None else consumer.position(partition, 0)
                     counts[partition] = None if position is None else max(end - position, 0)
@@ -234,7 +214,7 @@ class _Member:
             except (
                 errors.CommitFailedError,
                 errors.RebalanceInProgressError,
-                errors.KafkaTimeoutError,
+                errors.RetriableError,
             ):
                 logger.info("The group is in flux, so the last batch may be read again")
 
@@ -265,11 +245,19 @@ class _Log:
                 self._consumer.seek(self._partition, offset)
                 self._position = offset
             try:
-                found = self._consumer.poll(int(timeout * 1000)).get(self._partition, [])
+                found = _poll(self._consumer, timeout).get(self._partition, [])
             except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
                 raise MissingRecordsError(f"{self._topic} has no offset {offset}") from error
         self._position = found[-1].offset + 1 if found else self._position
         return _records(record for record in found if record.offset >= offset)
+
+
+def _poll(consumer: Any, wait: float) -> dict[Partition, list[Any]]:
+    try:
+        return dict(consumer.poll(int(wait * 1000)))
+    except errors.RetriableError:  # The client passes on a lost connection to its coordinator.
+        time.sleep(wait)
+        return {}
 
 
 def _always_finish_joining(consumer: Any) -> None:

@@ -52,6 +52,7 @@ _CONSUMER = {
     "fetch.queue.backoff.ms": 10,
     "max.partition.fetch.bytes": 256 << 10,
     "queued.max.messages.kbytes": 16 << 10,
+    "queued.min.messages": 20_000,
 }
 # A consumer can't go on after these. It gets over all else by itself.
 _HOPELESS = {
@@ -307,7 +308,7 @@ class _Log:
             if not max(offset - READ_PAST, 0) <= self._position <= offset:
                 self._consumer.assign([TopicPartition(self._topic, 0, offset)])
                 self._position = offset
-            found = _consume(self._consumer, 16, timeout, {}).get((self._topic, 0), [])
+            found = _consume(self._consumer, 500, timeout, {}).get((self._topic, 0), [])
         self._position = found[-1].offset + 1 if found else self._position
         return [record for record in found if record.offset >= offset]
 

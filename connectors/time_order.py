@@ -18,7 +18,7 @@ from connectors.transport import Backlog, Partition, Record
 # How long a partition that owes records may hold the others back, in seconds.
 _PATIENCE = 1.0
 # A batch holds no more than this, and a partition is paused once this much of it is held.
-_MAX_BYTES, _RECORD_OVERHEAD = 8 << 20, 250
+_MAX_BYTES, _RECORD_OVERHEAD = 4 << 20, 250
 _PARTITION, _OFFSET, _STAMP, _VALUE = itemgetter(0, 1), itemgetter(2), itemgetter(3), itemgetter(4)
 
 

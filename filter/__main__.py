@@ -1,11 +1,10 @@
 """The `filter` process: what only a program of its own may do to the interpreter."""
 
-import ctypes
 import gc
 import os
 import sys
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+from filter.allocator import reuse_memory
 
 
 def start() -> None:
@@ -17,7 +16,7 @@ def start() -> None:
     # Its threads would spin on the cores that ours need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # or it keeps a heap of its own
-    _tune_allocator()
+    reuse_memory(32 << 20)
 
     from filter.cli import main
 
@@ -33,14 +32,6 @@ class _WithoutPandas:
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name=name)
-
-
-def _tune_allocator() -> None:
-    """Have glibc reuse a batch's arrays, keep one heap for all threads, and return big ones."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
 if __name__ == "__main__":

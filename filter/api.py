@@ -22,7 +22,6 @@ from filter.batches import size
 from filter.errors import UsageError
 from filter.feedback.delays import Due
 from filter.records.events import Events
-from filter.records.labels import Labels
 from filter.records.plain import PlainReader
 from filter.records.roles import Role, Roles, overlaid
 from filter.records.verdicts import SCHEMA, Verdict, as_objects, verdict_table
@@ -112,7 +111,7 @@ class Filter:
             ):
                 read.append(self._read(rows, done))
                 done += rows.count
-            nothing = Due.after(0, Labels.none())
+            nothing = Due.none()
             tables = [self._engine.process(name, own, nothing).verdicts for name, own in read]
         verdicts = pa.concat_tables([SCHEMA.empty_table(), *tables])
         return _like(events, verdicts) if is_table else as_objects(verdicts)

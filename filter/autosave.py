@@ -12,6 +12,7 @@ class Autosave:
     def __init__(self, state: State, lock: threading.Lock) -> None:
         self._state, self._lock = state, lock
         self._interval = seconds(state.settings.state.snapshot_every)
+        self._preparing: Future[object] | None = None
         self._writing: Future[None] | None = None
         # The offset and time of the last snapshot that was begun, and of the last that is whole.
         self._begun = self._whole = state.position.offset, time.monotonic()
@@ -22,12 +23,15 @@ class Autosave:
 
     def save_if_due(self) -> None:
         """Raises what the last snapshot ran into, since a worker that can't save must stop."""
-        self._state.prepare_to_save()
-        if self._writing and not self._writing.done():
+        if any(work and not work.done() for work in (self._preparing, self._writing)):
             return
         self._finish()
-        if time.monotonic() - self._begun[1] >= self._interval:
+        if time.monotonic() - self._begun[1] < self._interval:
+            return
+        if self._preparing or self._state.position.offset == self._begun[0]:
             self._begin()
+        else:
+            self._preparing = self._state.prepare_to_save()
 
     def save(self) -> None:
         self._finish()
@@ -39,7 +43,7 @@ class Autosave:
         if offset != self._begun[0]:
             with self._lock:
                 self._writing = self._state.start_saving()
-        self._begun = offset, time.monotonic()
+        self._preparing, self._begun = None, (offset, time.monotonic())
 
     def _finish(self) -> None:
         if self._writing:

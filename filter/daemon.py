@@ -10,7 +10,6 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from connectors.errors import TransportError
 from connectors.transport import Record, Transport
 from filter import dead_letters, tuning
 from filter.autosave import Autosave
@@ -18,12 +17,11 @@ from filter.batches import size
 from filter.connections import topics
 from filter.dead_letters import DeadLetter
 from filter.desk import Desk
-from filter.engine import Answer
-from filter.errors import UsageError
 from filter.feedback.backlogs import Progress
+from filter.follower import Follower
 from filter.inbox import Inbox
 from filter.intake import read_events, read_labels
-from filter.journal import Entry, EventEntry, Journal, LabelEntry, Rows, settings_record
+from filter.journal import Batched, Entry, EventEntry, Journal, LabelEntry, settings_record
 from filter.monitoring.metrics import Metrics
 from filter.monitoring.novelty import Novelty
 from filter.monitoring.windows import Sampled
@@ -36,8 +34,7 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
 _TOPIC = itemgetter(0)
-# An idle client would never say that Kafka has gone, so the worker asks this often.
-_PROBE_SECONDS = 5
+_PROBE_SECONDS = 5  # of being idle, before the worker asks whether Kafka is still there
 _BY_HTTP = Record("/v1/score", 0, 0, 0, None)
 
 
@@ -62,6 +59,7 @@ class Daemon:
             stream.scorer.watchers.append(watcher)
         transport.create_topics(topics(settings))
         self._journal = Journal(transport.log(settings.topic("journal")), state)
+        self._follower = Follower(self._journal, self._engine, self._lock, self.ready)
         self._autosave = Autosave(state, self._lock)
         self._inbox: Inbox | None = None
         self._heard_at = time.monotonic()
@@ -75,7 +73,7 @@ class Daemon:
         finally:
             self.ready.is_open = False
         self._work(inbox, [])
-        self._commit(inbox)
+        self._settle(inbox)
         self._autosave.save()
 
     def join(self) -> Inbox:
@@ -93,7 +91,8 @@ class Daemon:
         inputs = [*self._streams, self._feedback]
         logger.info("Reading %s", ", ".join(inputs))
         subscription = self._transport.subscribe(inputs, self.settings.kafka.group)
-        self._inbox, self.ready.is_open = Inbox(subscription, self.settings), True
+        self._inbox = Inbox(subscription, self._transport, self.settings)
+        self.ready.is_open = True
         return self._inbox
 
     def step(self, inbox: Inbox) -> None:
@@ -105,9 +104,10 @@ class Daemon:
         if self._work(inbox, records):
             self._heard_at, self.ready.is_open = time.monotonic(), True
         elif time.monotonic() - self._heard_at >= _PROBE_SECONDS:
-            self._probe()
-        if inbox.is_commit_due():
-            self._commit(inbox)
+            self.ready.is_open = self._follower.probe()
+            self._heard_at = time.monotonic()
+        with self.ready.waiting_for_kafka():  # 4. Kafka has the verdicts, so the offsets can go.
+            inbox.commits.advance()
         self._autosave.save_if_due()
 
     def drain(self, inbox: Inbox) -> None:
@@ -115,7 +115,14 @@ class Daemon:
         while self._work(inbox, inbox.take(self._events_seen(), 0)) or inbox.has_labels():
             pass
         self.catch_up()
-        self._commit(inbox)
+        self._settle(inbox)
+
+    def catch_up(self) -> None:
+        """Apply what is at hand, and wait for whatever else is known to be there."""
+        self._journal.has_more(0)
+        while self._journal.lag and not self.stopping.is_set():
+            self._follower.advance(self._journal.end)
+            self._autosave.save_if_due()
 
     def status(self) -> dict[str, Any]:
         """`streams` is alike on all workers at one point of the journal."""
@@ -148,17 +155,16 @@ class Daemon:
     def _events_seen(self) -> int:
         return max(stream.events for stream in self._engine.streams.values())
 
-    def _commit(self, inbox: Inbox) -> None:
+    def _settle(self, inbox: Inbox) -> None:
         with self.ready.waiting_for_kafka():
-            self._transport.flush()
-            inbox.commit()  # 4. Kafka has the verdicts, so the records needn't come again.
+            inbox.commits.settle()
 
     def _agree_on_settings(self) -> None:
         if not self._journal.offset:
             self._engine.retune(self.settings.learning())
         elif edits := tuning.edits(self._state):
             (offset,) = self._journal.append([settings_record(edits)])
-            self._follow_to(offset + 1)
+            self._follower.follow_to(offset + 1)
         tuning.note_given(self._state)
         for key, value in tuning.overruled(self._state).items():
             logger.warning("The group learns with %s = %s. `filter tune` changes that", key, value)
@@ -170,7 +176,7 @@ class Daemon:
         if not (records or was_asked):
             return False
         with self.metrics.batch_seconds.time():
-            outbox = Outbox(labellings)
+            outbox = Outbox()
             entries = self._score(records, inbox.progress(), outbox)  # 1. Nothing has changed yet.
             self._learn(entries, outbox)  # 2. The journal has it.
             with self._lock:
@@ -178,7 +184,12 @@ class Daemon:
                     in_flight.land()
             with self.ready.waiting_for_kafka():  # 3. The verdicts are on their way.
                 outbox.publish(self._transport, self.settings, self.metrics)
-        inbox.note_done(records)
+        inbox.commits.note_sent(records)
+        if labellings:
+            self._settle(inbox)
+        for labelling in labellings:
+            with self.ready.waiting_for_kafka():
+                labelling.store(self._transport, self._feedback)
         return True
 
     def _score(
@@ -212,7 +223,9 @@ class Daemon:
                 entries += self._fit(LabelEntry(labels, progress), sources, outbox)
         return entries
 
-    def _fit(self, entry: Rows, sources: list[Record], outbox: Outbox) -> list[tuple[Entry, bytes]]:
+    def _fit(
+        self, entry: Batched, sources: list[Record], outbox: Outbox
+    ) -> list[tuple[Entry, bytes]]:
         """The entry as journal records."""
         parts: list[tuple[Entry, bytes]] = []
         done = 0
@@ -230,59 +243,12 @@ class Daemon:
         with self.ready.waiting_for_kafka():
             offsets = self._journal.append([value for _, value in entries])
         for (entry, _), offset in zip(entries, offsets, strict=True):
-            self._follow_to(offset)
-            verdicts, refused = self._apply(entry)
+            self._follower.follow_to(offset)
+            verdicts, refused = self._follower.apply(entry)
             if isinstance(entry, EventEntry):
                 outbox.verdicts.append((entry.stream, verdicts))
             for refusal in refused:
                 outbox.letters += dead_letters.for_labels(refusal, self._feedback)
-
-    def _follow_to(self, offset: int) -> None:
-        while self._journal.offset < offset:
-            self._apply(self._next_entry())
-
-    def catch_up(self) -> None:
-        """Apply what is at hand, and wait for whatever else is known to be there."""
-        if not self._journal.lag and (entry := self._journal.next(0)):
-            self._apply(entry)
-        while self._journal.lag and not self.stopping.is_set():
-            self._apply(self._next_entry())
-            self._autosave.save_if_due()
-
-    def _next_entry(self) -> Entry:
-        """One that is known to be there."""
-        with self.ready.waiting_for_kafka():
-            while not (entry := self._journal.next(_PROBE_SECONDS)):
-                self._journal.find_end()  # It fails if Kafka has gone.
-        return entry
-
-    def _apply(self, entry: Entry) -> Answer:
-        engine = self._engine
-        with self._lock:
-            self._journal.step_past()
-            if isinstance(entry, EventEntry):
-                engine.backlogs.note(entry.progress)
-                return engine.record(entry.stream, entry.batch, entry.sent_at)
-            if isinstance(entry, LabelEntry):
-                engine.backlogs.note(entry.progress)
-                return Answer(None, engine.learn(entry.batch))
-            try:
-                engine.retune(entry.changes)
-                for key, value in entry.changes.items():
-                    logger.info("From here on, %s = %s", key, value)
-            except UsageError as error:  # Every worker finds the same.
-                logger.error("A change of settings is left out: %s", error)
-            return Answer(None, [])
-
-    def _probe(self) -> None:
-        try:
-            self._journal.find_end()
-        except TransportError as error:
-            logger.warning("Kafka at %s doesn't answer: %s", self.settings.kafka.brokers, error)
-            self.ready.is_open = False
-        else:
-            self.ready.is_open = True
-        self._heard_at = time.monotonic()
 
 
 def _by_topic(records: Sequence[Record]) -> dict[str, list[Record]]:

@@ -54,7 +54,7 @@ class Demo:
         streams = state.engine.streams
         self.chronicles = {name: Chronicle(own, state.settings) for name, own in streams.items()}
         self.daemon = Daemon(state, self._transport)
-        self._subscription = self.daemon.join()
+        self._inbox = self.daemon.join()
 
     def periods(self) -> Iterator[dict[str, Tally]]:
         """Yields each period's figures as it ends."""
@@ -75,14 +75,14 @@ class Demo:
             self._traffic.send_round(_LIVE_ROUND)
             until = time.monotonic() + _LIVE_PAUSE
             while time.monotonic() < until:
-                self.daemon.step(self._subscription)
+                self.daemon.step(self._inbox)
 
     def _round(self) -> Iterator[tuple[str, dict[str, int]]]:
         sent = {item.event["id"]: item for item in self._traffic.send_round(_ROUND)}
         bad = pa.array([id for id, item in sent.items() if item.bad], pa.string())
         for chronicle in self.chronicles.values():
             chronicle.expect(hash_rows(Ragged.from_strings(bad)))
-        self.daemon.drain(self._subscription)
+        self.daemon.drain(self._inbox)
         records, self._read = self._journal[self._read :], len(self._journal)
         for entry in (read_entry(record.value or b"") for record in records):
             if isinstance(entry, EventEntry):

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from connectors.errors import TransportError
 from connectors.rows import from_json, parse_all
+from connectors.transport import Transport
 from filter import direct
 from filter.batches import size
 from filter.cases import Queue, head_of_queue
@@ -26,6 +28,15 @@ _LABEL_BYTES = 16 << 10
 class Labelling(NamedTuple):
     records: list[tuple[bytes | None, bytes]]
     stored: Future[None]
+
+    def store(self, transport: Transport, topic: str) -> None:
+        """Nothing else may be on its way, or its failure would pass for the labels' own."""
+        try:
+            transport.send(topic, self.records)
+            transport.flush()
+            self.stored.set_result(None)
+        except TransportError as error:  # The caller still has them.
+            self.stored.set_exception(BusyError(str(error)))
 
 
 class Desk:

@@ -16,7 +16,7 @@ from filter.connections import connect, registry, topics
 from filter.decisions.rules import Rules
 from filter.errors import FilterError
 from filter.intake import read_labels, rows_of
-from filter.journal import open_record, position_in
+from filter.journal import check_record, position_in
 from filter.packing import DamagedError
 from filter.records.decoding import decode_events
 from filter.records.roles import Role, Roles, overlaid
@@ -134,7 +134,7 @@ def _check_journal(log: Log, snapshot: Snapshot | None, settings: Settings) -> N
     position = position_in(bounds := log.bounds(), snapshot.position if snapshot else Position())
     if position.offset < bounds.end:
         for record in log.read(position.offset, seconds(settings.kafka.connect_timeout))[:1]:
-            open_record(record.value or b"", position, settings)
+            check_record(record, position.base, settings)
 
 
 def _shape(facts: TopicFacts) -> str:

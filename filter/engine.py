@@ -1,6 +1,7 @@
 """The streams together: what replay and the daemon both drive. Does no network I/O."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,7 +14,7 @@ import pyarrow as pa
 from filter.batches import Array, concat, size, take
 from filter.decisions.rules import Rules
 from filter.features.vectoriser import Draft
-from filter.feedback.backlogs import Backlogs
+from filter.feedback.backlogs import Backlogs, Progress
 from filter.feedback.delays import Due
 from filter.feedback.early import EarlyLabels
 from filter.feedback.index import NOWHERE
@@ -25,7 +26,7 @@ from filter.records.labels import ANY_STREAM, Labels
 from filter.records.verdicts import verdict_table
 from filter.scoring import Scored
 from filter.settings import Settings, seconds
-from filter.stream import Stream
+from filter.stream import Answers, Stream
 
 
 class Refused(NamedTuple):
@@ -67,7 +68,8 @@ class Engine:
 
     def process(self, stream: str, events: Events, due: Due, draft: Draft | None = None) -> Answer:
         """Score events and take them in, learning each label at its position among them."""
-        return self._advance(stream, events, None, due, draft)
+        answers, refused = self._advance(stream, events, None, due, draft)
+        return Answer(verdict_table(stream, events.ids, *answers), refused)
 
     def preview(self, stream: str, events: Events) -> Scored:
         """Score events, and leave no trace of them."""
@@ -81,8 +83,28 @@ class Engine:
         `sent_at` is when they reached Kafka, which tells how long labels have waited for them.
         """
         self.streams[stream].state.maturing.labels_trail = self.backlogs.labels_trail(sent_at)
-        answer = self._advance(stream, scored.events, scored, Due.after(0, Labels.none()))
-        return answer._replace(refused=answer.refused + self._expire(sent_at))
+        answers, refused = self._advance(stream, scored.events, scored, Due.none())
+        table = verdict_table(stream, scored.events.ids, *answers)
+        return Answer(table, refused + self._expire(sent_at))
+
+    def record_all(self, arrivals: Iterable[tuple[str, Scored, float, Progress]]) -> None:
+        """As `record` after noting each one's progress, but small batches are taken together."""
+        gathered: dict[str, list[Scored]] = defaultdict(list)
+
+        def take_in() -> None:
+            while gathered:
+                name, parts = gathered.popitem()
+                scored = concat(parts)
+                self._advance(name, scored.events, scored, Due.none())
+
+        for name, scored, sent_at, progress in arrivals:
+            self.backlogs.note(progress)
+            if self._is_routine(name, scored, sent_at):
+                gathered[name].append(scored)
+            else:
+                take_in()
+                self.record(name, scored, sent_at)
+        take_in()
 
     def learn(self, labels: Labels) -> list[Refused]:
         """Learn labels now, each in the stream that it names or that knows its id."""
@@ -118,19 +140,29 @@ class Engine:
 
     def _advance(
         self, name: str, events: Events, served: Scored | None, due: Due, draft: Draft | None = None
-    ) -> Answer:
+    ) -> tuple[Answers, list[Refused]]:
         keys: Array = hash_rows(events.ids)
         if size(waiting := self.early.claim(hash_name(name), keys)):
             due = concat([Due.after(0, waiting), due])
         self.in_flight[name].lift()
         answers, unmatched = self.streams[name].advance(keys, events, served, due, draft)
-        table = verdict_table(name, events.ids, *answers)
-        return Answer(table, self._hold(unmatched))
+        return answers, self._hold(unmatched)
+
+    def _is_routine(self, name: str, scored: Scored, sent_at: float) -> bool:
+        """Whether recording it touches nothing but its stream, under the same conditions."""
+        if self.streams[name].state.maturing.labels_trail != self.backlogs.labels_trail(sent_at):
+            return False
+        return not self.early.count or not (
+            self.early.has_older(self._expiry(sent_at))
+            or self.early.awaits(hash_rows(scored.events.ids))
+        )
+
+    def _expiry(self, sent_at: float) -> float:
+        return self.backlogs.events_read_to(sent_at) - seconds(self.settings.labels.wait)
 
     def _expire(self, sent_at: float) -> list[Refused]:
-        wait = self.settings.labels.wait
-        expired = self.early.expire(self.backlogs.events_read_to(sent_at) - seconds(wait))
-        cause = f"no event with this id came within {wait}, or it had expired"
+        expired = self.early.expire(self._expiry(sent_at))
+        cause = f"no event with this id came within {self.settings.labels.wait}, or it had expired"
         return [Refused(expired, cause)] if size(expired) else []
 
     def _hold(self, labels: Labels) -> list[Refused]:

@@ -1,25 +1,28 @@
 """A worker's share of the input topics: how much it takes at a time, and how far it has come."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from connectors.transport import Backlog, Partition, Record, Subscription
+from connectors.transport import Backlog, Partition, Record, Subscription, Transport
+from filter.commits import Commits
 from filter.feedback.backlogs import Progress
 from filter.settings import Settings
 
 _FIRST_BATCH = 256
-# A commit holds up the next batch, and so does each lot of labels. So small ones are gathered.
-_COMMIT_RECORDS, _COMMIT_SECONDS, _LABEL_SECONDS = 20_000, 1.0, 0.25
+# Each lot of labels holds up the next batch, so small ones are gathered for this long.
+_LABEL_SECONDS = 0.25
 
 
 class Inbox:
-    def __init__(self, subscription: Subscription, settings: Settings) -> None:
+    def __init__(
+        self, subscription: Subscription, transport: Transport, settings: Settings
+    ) -> None:
+        self.commits = Commits(subscription, transport)
         self._subscription, self._most = subscription, settings.kafka.batch
         self._feedback = settings.topic("feedback")
         self._backlogs: Mapping[Partition, Backlog] = {}
         self._labels: list[Record] = []
-        self._done: list[Record] = []
-        self._labels_at = self._commit_at = 0.0
+        self._labels_at = 0.0
 
     def take(self, events_seen: int, timeout: float) -> list[Record]:
         """A batch's labels help only the next one, so a young model gets small batches."""
@@ -35,18 +38,6 @@ class Inbox:
 
     def has_labels(self) -> bool:
         return bool(self._labels)
-
-    def note_done(self, records: Sequence[Record]) -> None:
-        self._done += records
-
-    def is_commit_due(self) -> bool:
-        return len(self._done) >= _COMMIT_RECORDS or time.monotonic() >= self._commit_at
-
-    def commit(self) -> None:
-        """Call once Kafka has all that the records which are done have led to."""
-        if self._done:
-            self._subscription.commit(self._done)
-        self._done, self._commit_at = [], time.monotonic() + _COMMIT_SECONDS
 
     def progress(self) -> Progress:
         progress = Progress(time.time(), {}, {})

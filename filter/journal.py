@@ -4,6 +4,8 @@ import hashlib
 import logging
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice, zip_longest
 from typing import Any, TypeVar
 
 import msgspec
@@ -25,6 +27,7 @@ logger = logging.getLogger(__name__)
 # Under the 1 MB that a broker takes by default.
 MAX_RECORD_BYTES = 1_000_000
 _LIKELY_TO_FIT = 2 * MAX_RECORD_BYTES  # before compression
+_WORTH_A_THREAD = 64 << 10  # bytes of a record, to be unpacked while the one before is applied
 _USE_A_SEED = (
     "Run `filter export` on a worker that is up to date, and start this one on an empty state "
     "folder with --seed"
@@ -48,7 +51,7 @@ class SettingsEntry(msgspec.Struct, tag=True):
 
 
 Entry = EventEntry | LabelEntry | SettingsEntry
-Rows = TypeVar("Rows", EventEntry, LabelEntry)
+Batched = TypeVar("Batched", EventEntry, LabelEntry)
 
 
 class _Envelope(msgspec.Struct):
@@ -66,11 +69,18 @@ def settings_record(changes: dict[str, Any]) -> bytes:
 
 
 def read_entry(value: bytes) -> Entry:
-    return _unwrap(msgspec.msgpack.decode(value, type=_Envelope))
+    return _unwrap(value, 0)[1]
 
 
-def _unwrap(envelope: _Envelope) -> Entry:
-    return unpack(envelope.entry, Entry)  # type: ignore[arg-type]
+def _unwrap(value: bytes | None, offset: int) -> tuple[_Envelope, Entry]:
+    where = f"the journal's record {offset}"
+    try:
+        envelope = msgspec.msgpack.decode(value or b"", type=_Envelope)
+        if envelope.version != FORMAT_VERSION:
+            raise StateError(f"{where} has format {envelope.version}, not {FORMAT_VERSION}")
+        return envelope, unpack(envelope.entry, Entry)  # type: ignore[arg-type]
+    except (msgspec.DecodeError, DamagedError) as error:
+        raise StateError(f"{where} is not one that filter wrote: {error}") from error
 
 
 def position_in(bounds: LogBounds, position: Position) -> Position:
@@ -89,22 +99,19 @@ def position_in(bounds: LogBounds, position: Position) -> Position:
     return Position(position.base, identity, position.offset)
 
 
-def open_record(
-    value: bytes, position: Position, settings: Settings
-) -> tuple[Entry, dict[str, Any]]:
-    """The entry at this position, and its writer's learning settings."""
-    where = f"the journal's record {position.offset}"
-    try:
-        envelope = msgspec.msgpack.decode(value, type=_Envelope)
-        if envelope.version != FORMAT_VERSION:
-            raise StateError(f"{where} has format {envelope.version}, not {FORMAT_VERSION}")
-        entry = _unwrap(envelope)
-    except (msgspec.DecodeError, DamagedError) as error:
-        raise StateError(f"{where} is not one that filter wrote: {error}") from error
-    is_foreign = envelope.base not in (None, position.base)
+def check_record(record: Record, base: str, settings: Settings) -> None:
+    """Refuse one that a worker with this base and these settings could not apply."""
+    _honoured(*_unwrap(record.value, record.offset), record.offset, base, settings)
+
+
+def _honoured(
+    envelope: _Envelope, entry: Entry, offset: int, base: str, settings: Settings
+) -> Entry:
+    where = f"the journal's record {offset}"
+    is_foreign = envelope.base not in (None, base)
     conflict = first_conflict(settings.learning(), envelope.learning)
-    if (is_foreign or conflict) and envelope.blind and position.offset:
-        return SettingsEntry({}), {}  # Its writer has stopped at record 0, and published nothing.
+    if (is_foreign or conflict) and envelope.blind and offset:
+        return SettingsEntry({})  # Its writer has stopped at record 0, and published nothing.
     if is_foreign:
         raise StateError(
             f"{where} builds on other state than this worker's. Check kafka.brokers and "
@@ -117,7 +124,7 @@ def open_record(
         )
     if isinstance(entry, EventEntry) and entry.stream not in settings.streams:
         raise StateError(f"{where} has the stream {entry.stream}. Add it to this worker's settings")
-    return entry, envelope.learning
+    return entry
 
 
 class Journal:
@@ -126,8 +133,10 @@ class Journal:
     def __init__(self, log: Log, state: State) -> None:
         self._log, self._state = log, state
         self._unread: deque[Record] = deque()
+        self._unpacker = ThreadPoolExecutor(1, "journal")
+        self._ahead: dict[int, Future[tuple[_Envelope, Entry]]] = {}  # by offset
         bounds, followed = log.bounds(), state.position.journal
-        state.position, self._end = position_in(bounds, state.position), bounds.end
+        state.position, self.end = position_in(bounds, state.position), bounds.end
         if followed not in (None, bounds.identity):
             logger.warning("The journal is new to this state, which becomes its starting point")
 
@@ -138,12 +147,12 @@ class Journal:
     @property
     def lag(self) -> int:
         """How many records are known to wait."""
-        return max(self._end - self.offset, 0)
+        return max(self.end - self.offset, 0)
 
     def find_end(self) -> None:
-        self._end = self._log.bounds().end
+        self.end = self._log.bounds().end
 
-    def split(self, entry: Rows) -> Iterator[tuple[Rows, bytes | None]]:
+    def split(self, entry: Batched) -> Iterator[tuple[Batched, bytes | None]]:
         """Parts that each fit a record, with that record. One row that doesn't fit has None."""
         if (count := size(entry.batch)) > 1 and (parts := nbytes(entry.batch) // _LIKELY_TO_FIT):
             yield from self._in_parts(entry, parts + 1)
@@ -156,7 +165,7 @@ class Journal:
         else:
             yield from self._in_parts(entry, len(value) // MAX_RECORD_BYTES + 1)
 
-    def _in_parts(self, entry: Rows, parts: int) -> Iterator[tuple[Rows, bytes | None]]:
+    def _in_parts(self, entry: Batched, parts: int) -> Iterator[tuple[Batched, bytes | None]]:
         step = -(-size(entry.batch) // parts)
         for start in range(0, size(entry.batch), step):
             rows = take(entry.batch, slice(start, start + step))
@@ -167,8 +176,8 @@ class Journal:
     def append(self, values: list[bytes]) -> list[int]:
         return self._log.append(values)
 
-    def next(self, timeout: float) -> Entry | None:
-        """The entry at the state's position, if it comes in time."""
+    def has_more(self, timeout: float) -> bool:
+        """Whether the record at the state's position is at hand, or comes in time."""
         while self._unread and self._unread[0].offset < self.offset:
             self._unread.popleft()
         if not self._unread:
@@ -178,16 +187,28 @@ class Journal:
                 lost = f"the journal no longer holds offset {self.offset}"
                 advice = "If it was made anew, restart this worker. Otherwise it is too far behind"
                 raise StateError(f"{lost}. {advice}. {_USE_A_SEED}") from error
-        if not self._unread:
-            return None
-        if self._unread[0].offset != self.offset:
-            raise StateError(f"the journal has a gap at offset {self.offset}. {_USE_A_SEED}")
-        self._end = max(self._end, self._unread[-1].offset + 1)
-        engine, value = self._state.engine, self._unread[0].value or b""
-        entry, learning = open_record(value, self._state.position, engine.settings)
-        if not self.offset:  # Whoever writes first sets the group's settings.
-            engine.retune(learning)
-        return entry
+        if self._unread:
+            self.end = max(self.end, self._unread[-1].offset + 1)
+        return bool(self._unread)
 
-    def step_past(self) -> None:
-        self._state.position.offset += 1
+    def at_hand(self, stop: int) -> Iterator[Entry]:
+        """The entries that `has_more` found, up to the offset `stop`."""
+        engine, base = self._state.engine, self._state.position.base
+        records = list(islice(self._unread, stop - self.offset))
+        for offset, (record, following) in enumerate(
+            zip_longest(records, records[1:]), self.offset
+        ):
+            if record.offset != offset:
+                raise StateError(f"the journal has a gap at offset {offset}. {_USE_A_SEED}")
+            ahead = self._ahead.pop(offset, None)
+            if following and len(following.value or b"") >= _WORTH_A_THREAD:
+                work = self._unpacker.submit(_unwrap, following.value, following.offset)
+                self._ahead[following.offset] = work
+            envelope, entry = ahead.result() if ahead else _unwrap(record.value, offset)
+            entry = _honoured(envelope, entry, offset, base, engine.settings)
+            if not offset:  # Whoever writes first sets the group's settings.
+                engine.retune(envelope.learning)
+            yield entry
+
+    def step_past(self, records: int) -> None:
+        self._state.position.offset += records

@@ -4,25 +4,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.errors import TransportError
 from connectors.transport import Record, Transport
 from connectors.writers import json_objects
 from filter.dead_letters import DeadLetter
-from filter.desk import Labelling
-from filter.errors import BusyError
 from filter.monitoring.metrics import Metrics
 from filter.settings import Settings
 
 
 class Outbox:
-    def __init__(self, labellings: list[Labelling]) -> None:
-        self._labellings = labellings
+    def __init__(self) -> None:
         self.answered: list[Record] = []
         self.verdicts: list[tuple[str, pa.Table]] = []
         self.letters: list[DeadLetter] = []
 
     def publish(self, transport: Transport, settings: Settings, metrics: Metrics) -> None:
-        """Returns once it is all on its way, and Kafka has the labels."""
+        """Returns once it is all on its way."""
         send, topic = transport.send, settings.topic
         for _, table in self.verdicts:
             keys = table["id"].cast(pa.binary()).to_numpy().tolist()
@@ -34,14 +30,6 @@ class Outbox:
             send(topic("audits"), [records[row] for row in audits])
         send(topic("dead-letters"), map(DeadLetter.key_and_value, self.letters))
         metrics.time_verdicts(self.answered)
-        for records, stored in self._labellings:
-            transport.flush()  # So that a failure below is the labels' own.
-            try:
-                send(topic("feedback"), records)
-                transport.flush()
-                stored.set_result(None)
-            except TransportError as error:  # The caller still has them.
-                stored.set_exception(BusyError(str(error)))
         for stream, table in self.verdicts:
             for count in table["action"].value_counts().to_pylist():
                 metrics.verdicts.labels(stream, count["values"]).inc(count["counts"])

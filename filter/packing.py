@@ -24,7 +24,7 @@ _LENGTH_BYTES = 8
 class Effort(IntEnum):
     """Zstandard's levels."""
 
-    LEAST = -100
+    LEAST = -5
     USUAL = 1
 
 

@@ -27,7 +27,7 @@ from filter.imitation import Imitation, Regime
 from filter.monitoring.scorecard import Scorecard
 from filter.records import verdicts
 from filter.records.events import Events
-from filter.records.labels import BAD, Labels
+from filter.records.labels import BAD
 from filter.records.roles import Roles, overlaid
 from filter.report.chronicle import Chronicle
 from filter.schedule import LabelSchedule
@@ -139,7 +139,7 @@ class _Run:
                 final = not (self._job.labels or imitation or stream.state.model.assumed[0])
                 stream.ledger.shed(labelled=final)
         # Imitated reports from after the last event would come with no silence to balance them.
-        due = Due.after(0, Labels.none()) if imitation else self._schedule.drain()
+        due = Due.none() if imitation else self._schedule.drain()
         for start in range(0, size(due), _LAST_LABELS):
             self._process(Events.none(), take(due, slice(start, start + _LAST_LABELS)))
 

@@ -1,12 +1,13 @@
 """One run of steps through a stream's profiles, model and decisions."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from filter.batches import Array, Ragged, concat, size, take
-from filter.decisions.actions import Cases, Deciding, decide, follow
+from filter.decisions.actions import NO_RULE, Cases, Deciding, decide, follow
 from filter.decisions.rules import Rules
 from filter.features.attribution import attribute
 from filter.features.phrases import phrases
@@ -18,13 +19,10 @@ from filter.monitoring.novelty import Novelty
 from filter.records.events import Content, Events
 from filter.records.steps import TAUGHT, Act, scoring_steps
 from filter.records.vectors import VIEWS, Vectors
-from filter.records.verdicts import Action, Reasons
+from filter.records.verdicts import Action, Reasons, Said
 from filter.settings import Settings
 
-REASONS = 4
-
-Said = list[tuple[str, float]]
-NOTHING = [("nothing stands out", 0.0)]
+_REASONS = 4
 
 
 class Scored(NamedTuple):
@@ -66,7 +64,7 @@ class Scorer:
         self.gives_reasons = True
         # The keys of events that a report knows to be bad, and why any of those were allowed.
         self.suspects = np.zeros(0, np.int64)
-        self.excuses: dict[int, Said] = {}
+        self.excuses: dict[int, list[tuple[str, float]]] = {}
         self._stream, self._decisions, self.rules = stream, settings.decisions, rules
         self._vectoriser, self._terms = Vectoriser(settings.model.bits), np.zeros(0, np.float32)
 
@@ -76,25 +74,19 @@ class Scorer:
         count = size(events)
         content, context = _run_profiles(profiles, run, events)
         predictions = concat([np.zeros(count, PREDICTION), *(b.predictions for b in run.past)])
-        seen = Pass(
-            events, context.facts, *self._run_model(model, run, content, context, predictions)
-        )
+        seen = self._run_model(model, run, events, content, context, predictions)
         ruled, said = self.apply_rules(events)
         cases = Cases(run.keys, run.new, context.moments, predictions[:count].copy())
         verdicts = decide(deciding, self._decisions, cases, events.times, ruled)
         if self.gives_reasons:
-            allowed = verdicts["intended"] == Action.ALLOW
-            alerts = np.flatnonzero(~allowed | (verdicts["audit"] > 0))
-            for row, causes in causes_of(
-                seen, self._vectoriser.work, alerts, REASONS, signed=False
-            ):
-                said[row] = said.get(row, []) + causes or NOTHING
+            allowed, work = verdicts["intended"] == Action.ALLOW, self._vectoriser.work
+            said += reasons_for(
+                seen, work, np.flatnonzero(~allowed | (verdicts["audit"] > 0)), ruled
+            )
             if len(self.suspects):
-                missed = np.flatnonzero(allowed & np.isin(run.keys, self.suspects))
-                for row, causes in causes_of(
-                    seen, self._vectoriser.work, missed, REASONS, signed=True
-                ):
-                    self.excuses[int(run.keys[row])] = causes
+                self._excuse(
+                    seen, run.keys, np.flatnonzero(allowed & np.isin(run.keys, self.suspects))
+                )
         return Scored(events, context, cases.predictions, verdicts, Reasons.of(count, said))
 
     def follow(
@@ -107,58 +99,74 @@ class Scorer:
         if len(places := np.flatnonzero(run.steps["act"] == Act.LEARN)):
             lessons = run._replace(steps=take(run.steps, places))
             predictions = concat([served.predictions, *(batch.predictions for batch in run.past)])
-            self._run_model(model, lessons, content, served.context, predictions)
+            self._run_model(model, lessons, served.events, content, served.context, predictions)
             run.steps[places] = lessons.steps
         return served
 
-    def account(self, model: Model, scored: Scored, most: int) -> tuple[float, Said]:
+    def account(
+        self, model: Model, scored: Scored, most: int
+    ) -> tuple[float, list[tuple[str, float]]]:
         """One event's score by today's model, and what weighs most in it either way."""
         old, (events, context, *_) = np.zeros(1, bool), scored
-        run, prediction = (
-            Run(scoring_steps(old), old, old, [], np.zeros(1, TAUGHT)),
-            np.zeros(1, PREDICTION),
-        )
-        seen = Pass(
-            events, context.facts, *self._run_model(model, run, events.content, context, prediction)
-        )
-        ((_, causes),) = causes_of(
-            seen, self._vectoriser.work, np.zeros(1, np.int64), most, signed=True
-        )
-        return float(prediction["score"][0]), causes
+        run = Run(scoring_steps(old), old, old, [], np.zeros(1, TAUGHT))
+        prediction = np.zeros(1, PREDICTION)
+        seen = self._run_model(model, run, events, events.content, context, prediction)
+        causes = _causes(seen, self._vectoriser.work, np.zeros(1, np.int64), most, signed=True)
+        return float(prediction["score"][0]), causes.pairs()
 
-    def apply_rules(self, events: Events) -> tuple[Array, dict[int, Said]]:
+    def apply_rules(self, events: Events) -> tuple[Array, list[Said]]:
         ruled, names = self.rules.apply(self._stream, events)
-        return ruled, {row: [(f"rule: {name}", np.nan)] for row, name in names.items()}
+        texts = [f"rule: {name}".encode() for name in names.values()]
+        return ruled, [Said(np.fromiter(names, np.int64), texts, np.full(len(names), np.nan))]
+
+    def _excuse(self, seen: Pass, keys: Array, missed: Array) -> None:
+        causes = _causes(seen, self._vectoriser.work, missed, _REASONS, signed=True)
+        found = defaultdict(list)
+        for key, pair in zip(keys[causes.rows].tolist(), causes.pairs(), strict=True):
+            found[key].append(pair)
+        self.excuses |= found
 
     def _run_model(
-        self, model: Model, run: Run, content: Content, context: Context, predictions: Array
-    ) -> tuple[Vectors, Array, Notes]:
+        self,
+        model: Model,
+        run: Run,
+        events: Events,
+        content: Content,
+        context: Context,
+        predictions: Array,
+    ) -> Pass:
+        """`content` and `predictions` are those of the events and then of the run's past."""
         facts = concat([context.facts, *(batch.context.facts for batch in run.past)])
         examples = run.steps["example"]
         vectors, store, parts = self._vectoriser.for_steps(content, facts, examples, run.draft)
         if len(self._terms) < len(vectors.features):
             self._terms = np.empty(len(vectors.features), np.float32)
-        notes = Notes(
-            predictions, run.taught, self._terms, np.empty((len(predictions), VIEWS), np.float32)
-        )
+        factors = np.empty((len(predictions), VIEWS), np.float32)
+        notes = Notes(predictions, run.taught, self._terms, factors)
         for part in parts:
             run_model(model, run.steps[part], vectors, notes)
         if self.novelty:
             self.novelty.watch(run.steps, vectors)
         for watcher in self.watchers:
             watcher(model, run.steps, vectors, predictions)
-        return vectors, store.origins, notes
+        return Pass(events, context.facts, vectors, store.origins, notes)
 
 
-def causes_of(
-    seen: Pass, work: Workspace, rows: Array, most: int, signed: bool
-) -> Iterator[tuple[int, Said]]:
+def reasons_for(seen: Pass, work: Workspace, rows: Array, ruled: Array) -> list[Said]:
+    """What raised these events' scores. Each gets some reason, unless a rule gave it one."""
     if not len(rows):
-        return iter(())
+        return []
+    causes, silent = _causes(seen, work, rows, _REASONS, signed=False), ruled == NO_RULE
+    silent[causes.rows] = False
+    rows = rows[silent[rows]]
+    return [causes, Said(rows, [b"nothing stands out"] * len(rows), np.zeros(len(rows)))]
+
+
+def _causes(seen: Pass, work: Workspace, rows: Array, most: int, signed: bool) -> Said:
     events, facts, vectors, origins, notes = seen
     weighed = vectors, origins, notes.terms, notes.factors
     causes = attribute(work, events.content, facts, *weighed, rows, most, signed)
-    return zip(rows.tolist(), phrases(events, facts, rows, causes), strict=True)
+    return phrases(events, facts, rows, causes)
 
 
 def _run_profiles(profiles: Profiles, run: Run, events: Events) -> tuple[Content, Context]:

@@ -26,8 +26,8 @@ from filter.records.events import CELL, Content, Events
 from filter.records.plain import MAX_CELLS, Plain
 from filter.records.steps import TAUGHT, scoring_steps
 from filter.records.vectors import VIEWS, Vectors
-from filter.records.verdicts import VERDICT, Action, Reason, Reasons, Verdict
-from filter.scoring import NOTHING, REASONS, Pass, Said, Scored, causes_of
+from filter.records.verdicts import VERDICT, Action, Reason, Reasons, Said, Verdict
+from filter.scoring import Pass, Scored, reasons_for
 from filter.stream import Stream
 
 ROWS, MAX_TEXT = 1024, 64 << 10
@@ -67,7 +67,7 @@ class Singles:
         self._bound_to: tuple[Model | None, Deciding | None] = None, None
         self._ids: list[str] = []
         self._names: dict[int, str] = {}
-        self._said: dict[int, Said] = {}
+        self._said: list[Said] = []
         self._cells_end = self._text_end = 0
         self.is_full = False
 
@@ -98,10 +98,8 @@ class Singles:
             seen = Pass(
                 self._events(), batch.context.facts, batch.vectors, batch.store.origins, batch.notes
             )
-            ((_, causes),) = causes_of(seen, self._work, np.array([row]), REASONS, signed=False)
-            said = said + causes or NOTHING
-        if said:
-            self._said[row] = said
+            said += reasons_for(seen, self._work, np.array([row]), batch.ruled)
+        self._said += said
         return Verdict(
             id,
             stream.name,
@@ -109,9 +107,7 @@ class Singles:
             score,
             priority,
             _ACTIONS[action],
-            [Reason(text, None if w != w else round(w * 100) / 100) for text, w in said]
-            if said
-            else [],
+            _as_objects(said) if said else [],
             model,
             audit or None,
             _ACTIONS[intended] if intended != action else None,
@@ -134,7 +130,7 @@ class Singles:
             events, context, cases.predictions, verdicts, Reasons.of(len(rows), self._said)
         )
         batch.row[0] = self._cells_end = self._text_end = 0
-        self._ids, self._names, self._said, self.is_full = [], {}, {}, False
+        self._ids, self._names, self._said, self.is_full = [], {}, [], False
         for used in (batch.cases.predictions, batch.verdicts):
             used[: len(rows)].view(np.uint8)[:] = 0
         batch.ruled[:] = NO_RULE
@@ -144,13 +140,18 @@ class Singles:
         content = self._batch.content
         return Events(content.text, *content, self._stream.state.names | self._names)
 
-    def _apply_rules(self, row: int) -> Said:
+    def _apply_rules(self, row: int) -> list[Said]:
         content = self._batch.content
         content.cells.starts[row + 1] = self._cells_end // CELL.itemsize
         content.text.starts[row + 1] = self._text_end
         ruled, said = self._stream.scorer.apply_rules(take(self._events(), slice(row, row + 1)))
         self._batch.ruled[row] = ruled[0]
-        return said.get(0, [])
+        return [own._replace(rows=own.rows + row) for own in said]
+
+
+def _as_objects(said: list[Said]) -> list[Reason]:
+    pairs = (pair for own in said for pair in own.pairs())
+    return [Reason(text, None if w != w else round(w * 100) / 100) for text, w in pairs]
 
 
 def _new_batch() -> _Batch:

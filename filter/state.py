@@ -7,16 +7,16 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from connectors.writers import sync
 from filter import snapshots
+from filter.background import background_thread
 from filter.batches import Array
 from filter.engine import Engine
 from filter.errors import StateError, UsageError
@@ -27,6 +27,7 @@ from filter.records.labels import Labels
 from filter.records.roles import overlaid
 from filter.settings import RoleSettings, Settings, first_conflict
 from filter.stream import Learned
+from filter.twins import Twins
 
 _LEDGER = "ledger"
 _OWN = re.compile(r"ledger|lock|settings\.json|\.?snapshot-.*")
@@ -88,23 +89,18 @@ class State:
         self.position = Position()
         self.roles = {name: stream.roles for name, stream in settings.streams.items()}
         self._extents: dict[str, Extent] = {}
-        self._spare: dict[str, Future[list[Array]]] = {}
-        self._saving: Future[None] | None = None
-        self._saver = ThreadPoolExecutor(1, "snapshots")
+        self._twins, self._saver = Twins(), background_thread("snapshots")
 
     def save(self) -> None:
         self.start_saving().result()
 
-    def prepare_to_save(self) -> None:
-        """Have another thread get the memory that a snapshot is copied to."""
-        for name, stream in self.engine.streams.items():
-            if stream.events and name not in self._spare:
-                self._spare[name] = self._saver.submit(_like, _large_tables(stream.state))
+    def prepare_to_save(self) -> Future[Any]:
+        """Have another thread do most of the copying, so that `start_saving` takes less time."""
+        return self._saver.submit(self._twins.update, self._large_tables())
 
     def start_saving(self) -> Future[None]:
         """Take a copy now, and write it while the engine goes on."""
-        self.prepare_to_save()
-        wait([self._saving] if self._saving else [])
+        self._saver.submit(bool).result()  # It has done with the copies from before.
         engine = self.engine
         for events in engine.in_flight.values():
             events.lift()
@@ -116,9 +112,8 @@ class State:
         }
         learning, early = engine.settings.learning(), engine.early.labels()
         snapshot = Snapshot(self.position, learning, self.roles, early, engine.backlogs, streams)
-        frozen = copy.deepcopy(snapshot, self._twins(streams))
-        self._saving = self._saver.submit(self._write, frozen, writes)
-        return self._saving
+        frozen = copy.deepcopy(snapshot, self._twins.update(self._large_tables()))
+        return self._saver.submit(self._write, frozen, writes)
 
     def restore(self) -> None:
         """Go back to the newest snapshot that is whole, ledger and all."""
@@ -139,14 +134,12 @@ class State:
         self._saver.shutdown()
         self.engine.close()
 
-    def _twins(self, streams: dict[str, _StreamSnapshot]) -> dict[int, Array]:
-        """Copies of the large tables, by their `id`. Fresh memory would take ten times as long."""
-        twins = {}
-        for name, stream in streams.items():
-            spare = self._spare[name].result()
-            for table, twin in zip(_large_tables(stream.learned), spare, strict=True):
-                twin.view(np.uint8)[:], twins[id(table)] = table.view(np.uint8), twin
-        return twins
+    def _large_tables(self) -> list[tuple[str, Array]]:
+        return [
+            (f"{name}/{number}", table)
+            for name, stream in self.engine.streams.items()
+            for number, table in enumerate(stream.state.large_tables() if stream.events else ())
+        ]
 
     def _write(self, snapshot: Snapshot, ledger_writes: list[Future[None]]) -> None:
         """Ledger first: a snapshot must never speak of rows that a crash could lose."""
@@ -160,14 +153,6 @@ class State:
         for name, extent in self._extents.items():
             streams[name].ledger.drop_outside(extent)
         self._extents = {name: stream.extent for name, stream in snapshot.streams.items()}
-
-
-def _like(tables: list[Array]) -> list[Array]:
-    return [np.ones(table.view(np.uint8).shape, np.uint8).view(table.dtype) for table in tables]
-
-
-def _large_tables(learned: Learned) -> list[Array]:
-    return [learned.profiles.entities, learned.profiles.pairs, learned.model.learners.weights]
 
 
 @contextmanager

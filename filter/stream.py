@@ -42,6 +42,9 @@ class Learned(NamedTuple):
     queue: AlertQueue
     names: dict[int, str]  # of the fields that the profiles and monitors may speak of
 
+    def large_tables(self) -> list[Array]:
+        return [self.profiles.entities, self.profiles.pairs, self.model.learners.weights]
+
 
 class Answers(NamedTuple):
     """One for each event. For a repeat, the first one."""

@@ -17,7 +17,7 @@ from filter.errors import StateError
 from filter.journal import settings_record
 from filter.outbox import Outbox
 from filter.state import open_state
-from tests.support import cli, small, traffic
+from tests.support import cli, small, traffic, wait_for
 
 
 class CrashError(Exception):
@@ -40,13 +40,13 @@ def read(transport, topic):
 
 
 def work(transport, folder="state", **overrides):
-    with running(transport, folder, **overrides) as (daemon, subscription, state):
-        daemon.drain(subscription)
+    with running(transport, folder, **overrides) as (daemon, inbox, state):
+        daemon.drain(inbox)
         state.save()
         return daemon.status()["streams"]
 
 
-@pytest.mark.parametrize("stage", ["_learn", "publish", "commit"])
+@pytest.mark.parametrize("stage", ["_learn", "publish", "settle"])
 def test_a_crash_before_any_stage_ends_as_if_there_were_none(stage, monkeypatch):
     def crash(*_):
         raise CrashError
@@ -55,15 +55,15 @@ def test_a_crash_before_any_stage_ends_as_if_there_were_none(stage, monkeypatch)
     for transport in (calm, troubled):
         send(transport, "messages", events)
         send(transport, "feedback", events)
-    with running(troubled) as (daemon, subscription, _):
-        owner = {"_learn": daemon, "publish": Outbox, "commit": subscription}[stage]
+    with running(troubled) as (daemon, inbox, _):
+        owner = {"_learn": daemon, "publish": Outbox, "settle": inbox.commits}[stage]
         with monkeypatch.context() as patch:
             patch.setattr(owner, stage, crash)
             with pytest.raises(CrashError):
-                daemon.step(subscription)
+                daemon.drain(inbox)
 
     assert work(troubled) == work(calm, "calm")
-    assert read(troubled, "verdicts") == read(calm, "verdicts") * (2 if stage == "commit" else 1)
+    assert read(troubled, "verdicts") == read(calm, "verdicts") * (2 if stage == "settle" else 1)
 
 
 def test_a_wiped_state_is_rebuilt_from_the_journal():
@@ -177,8 +177,8 @@ def test_a_setting_changes_at_one_record_for_every_worker(change):
 
 def test_an_edited_setting_spreads_but_an_old_one_undoes_nothing():
     def rate(folder, **given):
-        with running(transport, folder, **given) as (daemon, subscription, state):
-            daemon.drain(subscription)
+        with running(transport, folder, **given) as (daemon, inbox, state):
+            daemon.drain(inbox)
             state.save()
             return daemon.status()["learning"]["model.rate"], daemon.status()["settings_overruled"]
 
@@ -188,3 +188,37 @@ def test_an_edited_setting_spreads_but_an_old_one_undoes_nothing():
     assert rate("b") == (0.1, 1)
     assert rate("a", model__rate=0.2) == (0.2, 0)
     assert rate("b") == rate("new") == (0.2, 1)
+
+
+@pytest.mark.parametrize("wait", ["0s", "1d"])
+def test_catching_up_with_many_small_records_ends_where_their_writer_did(wait):
+    """Both streams have the same ids, and some labels come first and name neither."""
+    transport, rng = MemoryTransport(), random.Random(0)
+    streams = {"messages": traffic("message", 300), "transactions": traffic("payment", 300)}
+    with running(transport, labels__wait=wait) as (daemon, inbox, _):
+        for start in range(0, 300, 3):
+            if rng.random() < 0.3:
+                send(transport, "feedback", [{"id": start + 7, "label": rng.random() < 0.5}])
+                daemon.drain(inbox)
+            for name in rng.sample(sorted(streams), 2):
+                own = enumerate(streams[name][start : start + 3], start)
+                send(transport, name, [event | {"id": number} for number, event in own])
+                daemon.drain(inbox)
+        written = daemon.status()
+    with running(transport, "new", labels__wait=wait) as (daemon, _, _):
+        caught_up = daemon.status()
+    for key in ("streams", "early_labels", "journal_offset"):
+        assert caught_up[key] == written[key]
+    assert all(stream["labels"] for stream in written["streams"].values()) == (wait == "1d")
+
+
+def test_no_offset_is_committed_while_a_verdict_may_be_lost(monkeypatch):
+    def fail():
+        raise CrashError
+
+    transport = MemoryTransport()
+    send(transport, "messages", traffic("message", 10))
+    monkeypatch.setattr(transport, "flush", fail)
+    with running(transport) as (daemon, inbox, _), pytest.raises(CrashError):
+        wait_for(lambda: daemon.step(inbox), 10)
+    assert not any(transport.committed.values())

@@ -94,11 +94,11 @@ def test_replay_says_what_a_budget_would_catch():
 def test_rules_are_reloaded_and_a_broken_file_keeps_the_old_ones():
     transport, rules = MemoryTransport(), Path("rules.toml")
     rules.write_text("")
-    with running(transport, decisions__rules=rules) as (daemon, subscription, _):
+    with running(transport, decisions__rules=rules) as (daemon, inbox, _):
         for number, text in enumerate(["", RULES, RULES.replace("block", "ban")]):
             rules.write_text(text)
             send(transport, "transactions", [{"id": number, "card.country": "XX", "amount": 500}])
-            daemon.drain(subscription)
+            daemon.drain(inbox)
         assert daemon.report()["rules_broken"]
     assert [verdict["action"] for verdict in read(transport, "verdicts")] == [
         "allow",
@@ -139,6 +139,12 @@ def test_reasons_name_the_word_the_field_or_the_fact_that_mattered():
     for verdict in alerts:
         assert expected[verdict["id"].split("-")[0]] in verdict["reasons"][0]["reason"]
         assert verdict["reasons"][0]["weight"] > 0
+
+
+@pytest.mark.parametrize("word", ["straße", "ფული", "𞤢𞤣𞤤", "ж" * 30])
+def test_a_reason_quotes_a_word_of_any_script(word):
+    events = [{"text": word if n % 4 == 0 else "hello", "label": n % 4 == 0} for n in range(401)]
+    assert replayed(events)["reasons"][-1].as_py()[0]["reason"] == f'word "{word[:24]}"'
 
 
 def test_a_missing_field_is_named_even_if_its_whole_batch_lacks_it():
@@ -193,8 +199,8 @@ def test_audits_find_what_alerts_alone_would_hide():
 def test_audited_events_go_to_their_own_topic_with_their_action_unchanged():
     transport = MemoryTransport()
     send(transport, "messages", traffic("message", 400))
-    with running(transport, decisions__audit=0.25) as (daemon, subscription, _):
-        daemon.drain(subscription)
+    with running(transport, decisions__audit=0.25) as (daemon, inbox, _):
+        daemon.drain(inbox)
     audits = read(transport, "audits")
     assert 70 < len(audits) < 130
     assert {(audit["action"], audit["audit"]) for audit in audits} == {("allow", 0.25)}

@@ -1,19 +1,23 @@
 """What goes wrong around a worker must be told clearly, and lose nothing."""
 
+import json
 import resource
 import subprocess
 import sys
 import urllib.request
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 from kafka import KafkaAdminClient, TopicPartition
 
+from connectors.transport import Topic
+from filter.connections import connect
 from tests import faults
 from tests.broker import free_port, java_broker
 from tests.deployment import CLIENTS, Deployment
-from tests.support import cli, program, traffic, wait_for, write_jsonl
+from tests.support import cli, program, small, traffic, wait_for, write_jsonl
 
 
 def test_every_kind_of_fault_once():
@@ -88,11 +92,34 @@ def test_workers_say_that_the_broker_has_gone_and_go_on_when_it_is_back():
             wait_for(lambda worker=worker: worker.get("/readyz"))
 
 
+def test_a_broker_that_goes_before_the_first_poll_or_send_is_waited_for():
+    program("java")
+    with java_broker(free_port()) as broker, ExitStack() as clusters:
+        members = {}
+        for name in CLIENTS:
+            settings = small(
+                kafka__brokers=broker.address, kafka__client=name, kafka__connect_timeout="2s"
+            )
+            cluster = clusters.enter_context(closing(connect(settings)))
+            cluster.create_topics([Topic(name, 1, {})])
+            members[name] = cluster, cluster.subscribe([name], name)
+        for _, subscription in members.values():
+            subscription.poll(1, 0)  # It may have begun to join.
+        broker.kill()
+        for name, (cluster, subscription) in members.items():
+            cluster.send(name, [(None, b"kept")])
+            assert subscription.poll(1, 3) == []
+        broker.start()
+        for cluster, subscription in members.values():
+            cluster.flush()
+            assert wait_for(partial(subscription.poll, 1, 0.1))[0].value == b"kept"
+
+
 def test_past_the_journals_start_a_new_worker_needs_an_export(deployment):
     events, first = traffic("message", 600), deployment.start()
     deployment.send_labelled("messages", events[:300])
     first.wait_until("messages", labels=300)
-    wait_for(lambda: "filter_snapshot_age_seconds 0.0" in first.get("/metrics"))
+    wait_for(lambda: json.loads(first.get("/v1/status"))["snapshot_age"] == 0)
     assert "has 300 events" in cli("export", "backup", "--state", "state").stdout
     with closing(KafkaAdminClient(bootstrap_servers=deployment.brokers)) as admin:
         admin.delete_records({TopicPartition(f"{deployment.prefix}.journal", 0): 1})

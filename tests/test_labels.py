@@ -125,3 +125,11 @@ def test_the_index_is_a_dict_that_forgets_its_oldest_rows(batches, horizon):
         assert index.admit(keys)[0].tolist() == expected
     live = [row if row >= count - horizon else NOWHERE for row in rows.values()]
     assert index.find(np.array(list(rows), np.int64)).tolist() == live
+
+
+def test_the_index_tells_labels_apart_after_billions_of_them():
+    index = Index(10)
+    rows, _ = index.admit(np.arange(3))
+    for row, label in enumerate([(1 << 32) - 2, (1 << 32) + 5]):
+        index.set_labels(np.array([row]), np.array([label]))
+    assert index.labels(rows).tolist() == [(1 << 32) - 2, (1 << 32) + 5, NOWHERE]

@@ -9,9 +9,9 @@ ROOT = Path(__file__).parents[1]
 # A module may import from its own package, and from the layers above its own in this list.
 LAYERS = [
     ["connectors"],
-    ["errors", "compiled", "readiness"],
+    ["errors", "compiled", "readiness", "commits", "background", "allocator"],
     ["batches", "settings", "packing"],
-    ["hashing", "snapshots", "connections"],
+    ["hashing", "twins", "snapshots", "connections"],
     ["records"],
     ["features", "learning", "feedback", "decisions"],
     ["monitoring"],
@@ -22,7 +22,7 @@ LAYERS = [
     ["engine"],
     ["state", "history", "dead_letters", "simulator", "cases"],
     ["schedule", "journal", "intake", "tuning", "inbox", "autosave", "traffic", "report"],
-    ["imitation", "doctor", "direct", "proposal"],
+    ["follower", "imitation", "doctor", "direct", "proposal"],
     ["explain"],
     ["desk"],
     ["outbox"],

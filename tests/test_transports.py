@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
@@ -161,3 +162,21 @@ def test_topics_can_be_looked_into(cluster, topic, journal):
 def test_an_unknown_or_unsafe_option_is_refused(open_cluster, option):
     with pytest.raises(OptionError, match=option.replace("__", ".")):
         open_cluster(**{f"kafka__options__{option}": "1"})
+
+
+def test_a_sending_process_that_has_died_is_an_error(brokers):
+    with closing(connect(small(kafka__brokers=brokers))) as cluster:
+        cluster.flush()
+        cluster._sender._process.kill()
+        with pytest.raises(TransportError, match="didn't store"):
+            cluster.flush()
+
+
+def test_the_sending_process_ends_with_a_killed_worker(deployment):
+    worker = deployment.start()
+    pid = worker.process.pid
+    (sender,) = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    worker.kill()
+    # A process that has ended has no command line, even if nobody has waited for it.
+    command = Path(f"/proc/{sender}/cmdline")
+    assert wait_for(lambda: not (command.exists() and command.read_bytes()), 30)

@@ -14,7 +14,7 @@ from filter.cli.options import (
     stream_option,
     with_settings,
 )
-from filter.cli.terminal import announce_compiling, printable, progress_bar
+from filter.cli.terminal import expect_compiling, printable, progress_bar
 from filter.settings import RoleSettings, Settings
 
 
@@ -33,7 +33,7 @@ def send(
     from filter.history import choose_stream
     from filter.send import send_files
 
-    announce_compiling()
+    expect_compiling()
     lateness = Delay.parse(delay)
     stream = choose_stream(stream, files, roles, settings)
     with closing(connect(settings)) as transport, progress_bar("Sending") as progress:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from filter.cli.terminal import announce_compiling, console, percent
+from filter.cli.terminal import console, expect_compiling, percent
 from filter.settings import load_settings
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def demo(seed: int, report: Path, serve: bool, listen: str | None) -> None:
     from filter.web.server import serving
 
     http = load_settings(None, [("http.listen", listen)] if listen else []).http
-    announce_compiling()
+    expect_compiling("model")
     with ExitStack() as stack:
         with replacing(report) as file:
             warm_up()

@@ -9,7 +9,7 @@ import click
 from filter.cli.options import with_settings
 from filter.cli.remote import ask
 from filter.cli.summary import WARMING_UP, describe_alarm, describe_audits, describe_feedback
-from filter.cli.terminal import announce_compiling, console, printable
+from filter.cli.terminal import console, expect_compiling, printable
 from filter.settings import Settings
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print it all as JSON.")
@@ -63,7 +63,7 @@ def explain(
         from filter.explain import explain as account_for
         from filter.state import open_state
 
-        announce_compiling()
+        expect_compiling("model")
         with open_state(folder, settings) as state:
             account = account_for(state, subject, stream)
     else:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from filter.cli.options import pairs, with_settings
-from filter.cli.terminal import announce_compiling, printable
+from filter.cli.terminal import expect_compiling, printable
 from filter.errors import FilterError, UsageError
 from filter.settings import Settings
 
@@ -19,7 +19,7 @@ def doctor(settings: Settings) -> None:
     """Check brokers, rights, topics, state and disk, and try the roles on live records."""
     from filter.doctor import examine
 
-    announce_compiling()
+    expect_compiling()
     problems = 0
     for level, subject, text in examine(settings):
         problems += level == "problem"
@@ -41,7 +41,7 @@ def export(settings: Settings, folder: Path) -> None:
 
     if snapshots.newest_first(folder):
         raise UsageError(f"{folder} holds state already")
-    announce_compiling()
+    expect_compiling()
     with open_state(folder, settings, Path(settings.state.dir)) as state:
         events = sum(stream.events for stream in state.engine.streams.values())
         click.echo(f"{folder} has {events:,} events, up to journal offset {state.position.offset}.")

@@ -16,7 +16,7 @@ from filter.cli.options import (
     with_settings,
 )
 from filter.cli.summary import show_summary
-from filter.cli.terminal import announce_compiling, progress_bar
+from filter.cli.terminal import expect_compiling, progress_bar
 from filter.errors import UsageError
 from filter.settings import RoleSettings, Settings
 
@@ -72,7 +72,7 @@ def replay(
     _check_outputs([*files, labels], [out, summary, report])
     regime = Regime.parse(imitate) if imitate else None
     job = Job(files, roles, Delay.parse(delay), stream, labels, out, report, state, regret, regime)
-    announce_compiling()
+    expect_compiling("model")
     with ExitStack() as stack:
         # Opened first, so that a wrong path doesn't cost the whole run.
         summary_file = stack.enter_context(replacing(summary)) if summary else None

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import click
 
+from filter.allocator import reuse_memory
 from filter.cli.options import with_settings
-from filter.cli.terminal import announce_compiling
+from filter.cli.terminal import expect_compiling
 from filter.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,8 @@ def run(settings: Settings) -> None:
     from filter.warmup import warm_up
     from filter.web.server import serving
 
-    announce_compiling()
+    expect_compiling("everything")
+    reuse_memory(4 << 20)  # A worker runs long enough for the holes to add up.
     seed = Path(settings.state.seed) if settings.state.seed else None
     with (
         open_state(Path(settings.state.dir), settings, seed) as state,

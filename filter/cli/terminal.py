@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, Literal
 
 import click
 
@@ -25,12 +26,20 @@ def percent(part: float, whole: float) -> str:
     return f"{part / whole:.0%}" if whole else "-"
 
 
-def announce_compiling() -> None:
-    """Explain the wait, if it comes to that."""
+@cache
+def expect_compiling(needs: Literal["little", "model", "everything"] = "little") -> None:
+    """If it comes to that, explain the wait, and put another core to work."""
     from filter.compiled import on_first_compile, without_blas
 
+    def begin() -> None:
+        click.echo("Compiling for this machine, once…", err=True)
+        if needs != "little":
+            from filter.warmup import compile_elsewhere
+
+            compile_elsewhere(everything=needs == "everything")
+
     without_blas()
-    on_first_compile(lambda: click.echo("Compiling for this machine, once…", err=True))
+    on_first_compile(begin)
 
 
 @contextmanager

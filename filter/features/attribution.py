@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filter.batches import Array, Ragged, copy_into, row_of, struct
+from filter.batches import Array, Ragged, row_of, struct
 from filter.compiled import inner, kernel
 from filter.features import text
 from filter.features.characters import Kind
@@ -26,8 +26,11 @@ class Source(IntEnum):
     BASE = 6  # what every event gets
 
 
-WORD_LENGTH = 24
-CAUSE = struct(weight="f8", place="i8", word=("u4", (WORD_LENGTH,)), source="u1")
+_LONGEST_WORD = 24
+_OPENING = tuple(b'word "')
+PHRASE_BYTES = len(_OPENING) + 4 * _LONGEST_WORD + 2
+# Most causes are words, so their phrase is written here, in UTF-8.
+CAUSE = struct(weight="f8", place="i8", phrase=("u1", (PHRASE_BYTES,)), source="u1")
 
 
 class _Totals(NamedTuple):
@@ -106,15 +109,26 @@ def _attribute(
             cause.weight, sums[slot] = sums[slot], 0
             if slot >= first_token:
                 token = tokens[slot - first_token]
-                copy_into(
-                    cause.word, codes[token.start : min(token.stop, token.start + WORD_LENGTH)]
-                )
+                _quote(codes[token.start : token.stop][:_LONGEST_WORD], cause.phrase)
                 for other in range(len(tokens)):  # Its other places may add pairs of words.
                     if tokens[other].spelling == token.spelling:
                         cause.weight += sums[first_token + other]
                         sums[first_token + other] = 0
             else:
                 cause.source, cause.place = _source(slot, first_fact)
+
+
+@inner
+def _quote(word: Array, phrase: Array) -> None:
+    for end, byte in enumerate(_OPENING):
+        phrase[end] = byte
+    for code in word:
+        more = int(code >= 0x80) + int(code >= 0x800) + int(code >= 0x10000)
+        phrase[end + 1] = code >> 6 * more | (0xFF80 >> more & 0xFF if more else 0)
+        for place in range(more):
+            phrase[end + 2 + place] = code >> 6 * (more - 1 - place) & 0x3F | 0x80
+        end += 1 + more
+    phrase[end + 1] = _OPENING[-1]
 
 
 @inner

@@ -103,9 +103,9 @@ def field_features(content: Content, event: int, facts: Array, crossed: Array, s
         _trace(sink, start, count, number)
     time = content.times[event]
     if not math.isnan(time):
-        count = add(sink, count, combine(scramble(Clock.HOUR.value), int(time // 3600 % 24)), 1.0)
-        day = int(time // 86400 % 7)
-        count = add(sink, count, combine(scramble(Clock.WEEKDAY.value), day), 1.0)
+        hours = math.floor(time) // 3600
+        count = add(sink, count, combine(scramble(Clock.HOUR.value), hours % 24), 1.0)
+        count = add(sink, count, combine(scramble(Clock.WEEKDAY.value), hours // 24 % 7), 1.0)
         _trace(sink, count - 2, count, CLOCK)
     return _add_facts(sink, count, facts, len(cells))
 

@@ -1,19 +1,20 @@
 """Says what a cause is in the user's terms."""
 
 import datetime
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import combinations
 
 import numpy as np
 
 from filter.batches import Array, Ragged
-from filter.features.attribution import WORD_LENGTH, Source
+from filter.features.attribution import PHRASE_BYTES, Source
 from filter.features.facts import Fact, pair_field
 from filter.features.text import Shape
 from filter.records.events import Events
 from filter.records.roles import Role
+from filter.records.verdicts import Said
 
-_SHAPES = {
+_SHAPES: dict[int, str] = {
     Shape.LENGTH: "the text's length",
     Shape.DISGUISE: "disguised letters",
     Shape.LINK: "a link",
@@ -48,19 +49,18 @@ _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 _LONGEST_VALUE = 60
 
 
-def phrases(
-    events: Events, facts: Ragged, rows: Array, causes: Array
-) -> Iterator[list[tuple[str, float]]]:
-    """For each of these events, its causes as phrases with their weights."""
-    words = np.ascontiguousarray(causes["word"]).view(f"U{WORD_LENGTH}")[..., 0].tolist()
-    columns = (causes[name].tolist() for name in ("source", "place", "weight"))
-    for event, *own in zip(rows.tolist(), words, *columns, strict=True):
-        said = [
-            (f'word "{word}"' if word else _phrase(events, facts, event, source, place), weight)
-            for word, source, place, weight in zip(*own, strict=True)
-            if weight
-        ]
-        yield sorted(said, key=lambda cause: -abs(cause[1]))
+def phrases(events: Events, facts: Ragged, rows: Array, causes: Array) -> Said:
+    """The causes of these events, each event's weightiest first."""
+    owners, places = np.nonzero(causes["weight"])
+    weights = causes["weight"][owners, places]
+    order = np.lexsort((-np.abs(weights), owners))
+    found, owners = causes.ravel().take((owners * causes.shape[1] + places)[order]), rows[owners]
+    texts = found["phrase"].view(f"S{PHRASE_BYTES}").ravel().tolist()
+    others = np.flatnonzero(found["source"])
+    columns = (others, owners[others], found["source"][others], found["place"][others])
+    for number, event, source, place in zip(*(own.tolist() for own in columns), strict=True):
+        texts[number] = _phrase(events, facts, event, source, place).encode()
+    return Said(owners, texts, found["weight"])
 
 
 def history(facts: Ragged, event: int, field: int) -> list[str]:
@@ -80,11 +80,10 @@ def _fact(kind: Fact, value: float) -> str:
 
 def _phrase(events: Events, facts: Ragged, event: int, source: int, place: int) -> str:
     if source == Source.SHAPE:
-        return _SHAPES[Shape(place)]
+        return _SHAPES[place]
     if source == Source.CELL:
-        number, field, start, stop, _ = events.cells.items[
-            events.cells.starts[event] + place
-        ].item()
+        cells = events.cells
+        number, field, start, stop, _ = cells.items[cells.starts[event] + place].item()
         text = events.text.items[events.text.starts[event] :][start:stop].tobytes().decode()
         return f"{events.names[field]}: {text[:_LONGEST_VALUE] if stop else f'{number:.12g}'}"
     if source == Source.FACT:

@@ -40,6 +40,10 @@ class Due(NamedTuple):
     def after(cls, events: int, labels: Labels) -> "Due":
         return cls(labels, np.full(size(labels), events))
 
+    @classmethod
+    def none(cls) -> "Due":
+        return cls.after(0, Labels.none())
+
 
 class Pending(NamedTuple):
     labels: Labels
@@ -71,7 +75,7 @@ class Timetable:
 
     def drain(self) -> Due:
         """All that still wait, as due now."""
-        return _in_order([Due.after(0, Labels.none()), *self._release(np.array([math.inf]))])
+        return _in_order([Due.none(), *self._release(np.array([math.inf]))])
 
     def _release(self, latest: Array) -> list[Due]:
         due, waiting = [], []

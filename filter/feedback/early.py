@@ -33,15 +33,18 @@ class EarlyLabels:
         self.count -= len(given_up)
         return _as_labels(given_up)
 
+    def has_older(self, time: float) -> bool:
+        """Whether some id's first label was read before this time."""
+        oldest = next(iter(self._by_key.values()), None)
+        return bool(oldest and np.frombuffer(oldest[0][1], LABEL)[0]["read_at"] < time)
+
+    def awaits(self, keys: Array) -> bool:
+        return any(map(self._by_key.__contains__, keys.tolist()))
+
     def expire(self, before: float) -> Labels:
         """Give up the labels of ids whose first label was read before this time."""
         given_up: list[_Held] = []
-        while self._by_key:
-            if (
-                np.frombuffer(next(iter(self._by_key.values()))[0][1], LABEL)[0]["read_at"]
-                >= before
-            ):
-                break
+        while self.has_older(before):
             given_up += self._by_key.popitem(last=False)[1]
         self.count -= len(given_up)
         return _as_labels(given_up)

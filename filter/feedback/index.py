@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from filter.batches import Array, struct
+from filter.batches import Array
 from filter.compiled import inner, kernel, prefetch
 from filter.hashing import hash_bytes
 
 NOWHERE = -1
-ENTRY = struct(key="i8", label="i8")  # `label` is the row of the label that counts, or NOWHERE
+# `label` is the row of the label that counts, or NOWHERE. Its low bits are enough to tell it by.
+ENTRY = np.dtype([("key", "i8"), ("label", "i4")])
+_LOW_BITS = (1 << 31) - 1
 
 
 class Index:
@@ -23,6 +25,7 @@ class Index:
         self.horizon = horizon
         self.count = self._first = first
         self.floor = first  # Rows before this one have expired, however few came after.
+        self._last_label = 0
         self._entries = np.zeros(0, ENTRY)
         self._slots = np.zeros(1, np.int32)  # open addressing; an entry's place + 1
 
@@ -37,17 +40,8 @@ class Index:
         """Give each unknown key the next row. Returns every key's row, and which were unknown."""
         self._make_room(len(keys))
         rows, new = np.empty(len(keys), np.int64), np.empty(len(keys), bool)
-        used = self.count - self._first
-        self.count += _admit(
-            self._slots,
-            self._entries,
-            used,
-            self.floor - self._first,
-            self.horizon,
-            keys,
-            rows,
-            new,
-        )
+        used, floor = self.count - self._first, self.floor - self._first
+        self.count += _admit(self._slots, self._entries, used, floor, self.horizon, keys, rows, new)
         return rows + self._first, new
 
     def find(self, keys: Array, counts: Array | None = None) -> Array:
@@ -63,10 +57,15 @@ class Index:
         return _look_up(self._slots, self._entries, id, self.oldest - self._first)
 
     def labels(self, rows: Array) -> Array:
-        return np.asarray(self._entries["label"][rows - self._first])
+        low = self._entries["label"][rows - self._first].astype(np.int64)
+        whole = self._last_label - (self._last_label - low & _LOW_BITS)
+        return np.where(low == NOWHERE, NOWHERE, whole)
 
     def set_labels(self, rows: Array, labels: Array) -> None:
-        self._entries["label"][rows - self._first] = labels
+        """The labels' rows must rise."""
+        if len(labels):
+            self._entries["label"][rows - self._first] = labels & _LOW_BITS
+            self._last_label = int(labels[-1])
 
     def _make_room(self, more: int) -> None:
         if self.count - self._first + more <= len(self._entries):

@@ -84,7 +84,7 @@ class Ledger(Generic[Batch]):
         self.index = Index(horizon)
         self._shed_to = self._oldest_ruling = 0
         # A ledger that won't be saved frees most rows before they would have gone to disk.
-        bodies = (48 if lasting else 128) << 20
+        bodies = (32 if lasting else 128) << 20
         self.bodies = Shelf(folder / f"{stream}.bodies", writer, body, bodies, lasting)
         self.receipts = Shelf(folder / f"{stream}.receipts", writer, Receipts, 8 << 20, lasting)
         self._rulings = Shelf(folder / f"{stream}.rulings", writer, _Filed, 8 << 20, lasting)

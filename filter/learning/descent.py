@@ -96,7 +96,7 @@ class Learners(NamedTuple):
             np.zeros((count, size), WEIGHT),
             np.zeros((count, size if settings.average else 0)),
             np.zeros((count, gathered), _SUM),
-            np.zeros((count, gathered), FEATURE),
+            np.zeros((count, gathered + 1), FEATURE),
         )
         learners.tune(settings, tunings)
         return learners
@@ -210,13 +210,14 @@ def unlearn(learner: Learners, features: Array, pull: float, haste: float) -> No
 @routine
 def gather(learner: Learners, features: Array, slope: float) -> None:
     """Add `slope * features` to the gradient of the example in hand."""
-    state = learner.state[0]
+    count = np.uint64(learner.state[0].touched)
     for feature in features:
         part = learner.gradient[feature.index]
         part.value += slope * feature.value
-        if not part.listed:
-            part.listed, learner.touched[state.touched].index = True, feature.index
-            state.touched += 1
+        # Written whether it is new or not, as that can't be predicted.
+        learner.touched[count].index = feature.index
+        count, part.listed = count + np.uint64(not part.listed), True
+    learner.state[0].touched = count
 
 
 @routine

@@ -132,10 +132,11 @@ def take_features(ranker: Ranker, vectors: Vectors, event: int) -> int:
         squares = 0.0
         for feature in part:
             squares += feature.value * feature.value
-        for feature in part:
-            copy = ranker.features[count]
-            copy.index, copy.value = feature.index & mask, feature.value / math.sqrt(squares)
-            count += 1
+        copies, scale = ranker.features[count:], 1 / math.sqrt(squares)
+        for place, feature in enumerate(part):
+            copy = copies[np.uint64(place)]
+            copy.index, copy.value = feature.index & mask, feature.value * scale
+        count += len(part)
     return count
 
 
@@ -151,6 +152,8 @@ def _judge(pairwise: Pairwise, record: Struct, point: Struct) -> None:
         for pair in range(pairs):
             other = pairwise.points[side, draw(pairwise, side, pair, pairs)]
             weight = share * pair_weight(pairwise, point, other)
+            if not weight:
+                continue
             record.weight += abs(weight)
             for rival, trust in enumerate(TRUSTS):
                 gap = point.prior - other.prior + trust * (point.served - other.served)

@@ -3,11 +3,11 @@
 import copy
 import logging
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from filter.background import background_thread
 from filter.batches import Array, Ragged, concat, copy_into, row_of, take
 from filter.compiled import kernel
 from filter.learning.model import Model
@@ -151,7 +151,7 @@ class Sampled:
 
     _MAX_FEATURES, _CPU_SHARE = 1 << 21, 0.05
     # One for good, since the allocator keeps what each new thread has used.
-    _SOLVER = ThreadPoolExecutor(1, "regret")
+    _SOLVER = background_thread("regret")
 
     def __init__(self, model: Model, radius: float, labels: int) -> None:
         self.latest: Figures | None = None

@@ -1,7 +1,9 @@
 """Verdicts: what the filter answers for each event."""
 
 import datetime
+from collections.abc import Sequence
 from enum import IntEnum
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -77,21 +79,35 @@ def as_objects(table: pa.Table) -> list[Verdict]:
 _decode = msgspec.json.Decoder(Verdict).decode
 
 
+class Said(NamedTuple):
+    """Phrases in UTF-8, each with its event and what it adds to that one's log odds."""
+
+    rows: Array
+    texts: list[bytes]
+    weights: Array
+
+    def pairs(self) -> list[tuple[str, float]]:
+        return list(zip(map(bytes.decode, self.texts), self.weights.tolist(), strict=True))
+
+
 class Reasons(NamedTuple):
-    """Each event's phrases, and what each one adds to its log odds."""
+    """The same by event."""
 
     text: Ragged
     parts: Ragged
 
     @classmethod
-    def of(cls, count: int, said: dict[int, list[tuple[str, float]]]) -> "Reasons":
-        rows = sorted(said)
-        flat = [reason for row in rows for reason in said[row]]
-        counts = np.zeros(count, np.int64)
-        counts[rows] = [len(said[row]) for row in rows]
-        parts = Ragged.with_lengths(counts, _PART)
-        text = Ragged.from_strings(pa.array([phrase for phrase, _ in flat], pa.string()))
-        parts.items["length"], parts.items["weight"] = text.lengths, [weight for _, weight in flat]
+    def of(cls, count: int, said: Sequence[Said]) -> "Reasons":
+        """An event's reasons keep the order in which they were said."""
+        if not (texts := list(chain.from_iterable(own.texts for own in said))):
+            nothing = np.zeros(count, np.int64)
+            return cls(Ragged.with_lengths(nothing, np.uint8), Ragged.with_lengths(nothing, _PART))
+        rows = np.concatenate([own.rows for own in said])
+        order = np.argsort(rows, kind="stable")
+        text = Ragged.from_strings(pa.array(texts, pa.binary()).take(order))
+        parts = Ragged.with_lengths(np.bincount(rows, minlength=count), _PART)
+        parts.items["length"] = text.lengths
+        parts.items["weight"] = np.concatenate([own.weights for own in said])[order]
         return cls(Ragged(text.starts[parts.starts], text.items), parts)
 
     def to_arrow(self) -> pa.Array:
