@@ -53,10 +53,8 @@ def two_kinds_of_spam(seed=0):
 
 def on_two_kinds():
     table, corpus = two_kinds_of_spam(), Corpus("")
-    (on, summary), (off, _) = (
-        corpus.replay(table),
-        corpus.replay(table, "--set", "ranker.enabled=false"),
-    )
+    on, summary = corpus.replay(table)
+    off, _ = corpus.replay(table, "--set", "ranker.enabled=false")
     spans = {
         "events 10,000 to 100,000": slice(10_000, 100_000),
         "before the swap": slice(10_000, SWAP_AT),

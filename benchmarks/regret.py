@@ -53,11 +53,9 @@ def regret_curve(matrix, bad, shuffles):
     for seed in range(shuffles):
         order = np.random.default_rng(seed).permutation(len(bad))
         for place, count in enumerate(counts):
-            rows, labels, unused = (
-                as_rows(matrix[order[:count]]),
-                2 * bad[order[:count]] - 1,
-                np.zeros(count),
-            )
+            rows = as_rows(matrix[order[:count]])
+            labels = 2 * bad[order[:count]] - 1
+            unused = np.zeros(count)
             regret = measure_regret(rows, labels, unused, unused, RADIUS)
             found[place] += regret.plain, regret.bound
     return counts, *(found / shuffles).T

@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from filter.batches import concat, size, take
+from filter.configuration import load_settings
 from filter.engine import Engine
 from filter.feedback.delays import Due
 from filter.history import EventFiles
 from filter.records.labels import Labels
 from filter.records.roles import Roles
-from filter.settings import RoleSettings, Settings, load_settings
+from filter.settings import RoleSettings, Settings
 
 NEVER = np.iinfo(np.int64).max
 

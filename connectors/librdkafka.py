@@ -108,10 +108,8 @@ class Librdkafka:
         consumer = self._consumer({"auto.offset.reset": "error", "fetch.error.backoff.ms": 50})
         producer = self._client(Producer, _PRODUCER)
         # In the form that kafka-python gives, so that a state can move between the clients.
-        high, low = (
-            description.topic_id.get_most_significant_bits() % 2**64,
-            description.topic_id.get_least_significant_bits() % 2**64,
-        )
+        high = description.topic_id.get_most_significant_bits() % 2**64
+        low = description.topic_id.get_least_significant_bits() % 2**64
         return _Log(consumer, producer, topic, f"{high:016x}{low:016x}", self._timeout)
 
     def send(self, topic: str, records: Iterable[tuple[bytes | None, bytes]]) -> None:

@@ -19,13 +19,14 @@ import pyarrow as pa
 from connectors.rows import Rows, from_arrow
 from filter import direct, snapshots
 from filter.batches import size
+from filter.configuration import load_settings, read_tables
 from filter.errors import UsageError
 from filter.feedback.delays import Due
 from filter.records.events import Events
 from filter.records.plain import PlainReader
 from filter.records.roles import Role, Roles, overlaid
 from filter.records.verdicts import SCHEMA, Verdict, as_objects, verdict_table
-from filter.settings import RoleSettings, dotted, load_settings, read_tables
+from filter.settings import RoleSettings, dotted
 from filter.state import Snapshot, open_state, publish_state
 
 Event = Mapping[str, Any]
@@ -176,10 +177,8 @@ class Filter:
 
     def _commit(self, chosen: tuple[str, Roles]) -> None:
         if not self._plain:
-            self._name, self._plain = (
-                chosen[0],
-                PlainReader(chosen[1], self._settings.limits.record_bytes),
-            )
+            self._name = chosen[0]
+            self._plain = PlainReader(chosen[1], self._settings.limits.record_bytes)
             self._state.roles[self._name] = overlaid(self._state.roles[self._name], self._mapped)
 
     def _choose(self, name: str | None, rows: Rows) -> tuple[str, Roles]:

@@ -1,5 +1,6 @@
-"""From the settings to clients of Kafka and the schema registry."""
+"""From the settings to clients of Kafka and the schema registry, and to a listening socket."""
 
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from connectors.transport import Cluster, Connection, Topic
-from filter.errors import UsageError
+from filter.errors import FilterError, UsageError
 from filter.settings import Login, RegistrySettings, Settings, dotted, listed, seconds
 
 if TYPE_CHECKING:
@@ -24,16 +25,19 @@ def topics(settings: Settings) -> list[Topic]:
 def connect(settings: Settings) -> Cluster:
     kafka = settings.kafka
     _check_files(kafka)
+    has_credentials = bool(kafka.username or kafka.ca_file or kafka.cert_file)
     connection = Connection(
-        listed(kafka.brokers),
-        seconds(kafka.connect_timeout),
-        seconds(kafka.session_timeout),
-        bool(kafka.username or kafka.ca_file or kafka.cert_file)
-        if kafka.tls is None
-        else kafka.tls,
-        *(kafka.ca_file, kafka.cert_file, kafka.key_file),
-        *(kafka.sasl, kafka.username, kafka.secret()),
-        dict(dotted(kafka.options)),
+        brokers=listed(kafka.brokers),
+        connect_timeout=seconds(kafka.connect_timeout),
+        session_timeout=seconds(kafka.session_timeout),
+        tls=has_credentials if kafka.tls is None else kafka.tls,
+        ca_file=kafka.ca_file,
+        cert_file=kafka.cert_file,
+        key_file=kafka.key_file,
+        sasl=kafka.sasl,
+        username=kafka.username,
+        password=kafka.secret(),
+        options=dict(dotted(kafka.options)),
     )
     if kafka.client == "librdkafka":
         with _from_extra("fast", "kafka.client = librdkafka"):
@@ -59,6 +63,15 @@ def registry(settings: RegistrySettings) -> "Registry":
             "ssl.key.location": settings.key_file,
         }
     )
+
+
+def listen_on(address: str) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), int(port)), family=family)
+    except (OSError, OverflowError) as error:
+        raise FilterError(f"can't listen on {address}: {error}") from error
 
 
 def _check_files(login: Login) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
@@ -12,7 +11,7 @@ from typing import Literal, NamedTuple
 from connectors.errors import ConnectorError
 from connectors.transport import Cluster, Log, TopicFacts
 from filter import snapshots
-from filter.connections import connect, registry, topics
+from filter.connections import connect, listen_on, registry, topics
 from filter.decisions.rules import Rules
 from filter.errors import FilterError
 from filter.intake import read_labels, rows_of
@@ -84,11 +83,9 @@ def _disk(folder: Path, settings: Settings) -> Finding:
 
 
 def _local(settings: Settings) -> Iterator[Finding]:
-    host, _, port = settings.http.listen.rpartition(":")
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        socket.create_server((host.strip("[]"), int(port)), family=family).close()
-    except (OSError, OverflowError) as error:
+        listen_on(settings.http.listen).close()
+    except FilterError as error:
         yield Finding("warning", "http", f"{error}. Is a worker running already?")
     if settings.decisions.rules:
         try:

@@ -97,12 +97,8 @@ class OnlineClassifier(ClassifierMixin, _Linear):  # type: ignore[misc]
         random_state: Any = 0,
     ) -> None:
         self.loss, self.step, self.rate, self.l2, self.radius = loss, step, rate, l2, radius
-        self.batch, self.average, self.epochs, self.random_state = (
-            batch,
-            average,
-            epochs,
-            random_state,
-        )
+        self.batch, self.average, self.epochs = batch, average, epochs
+        self.random_state = random_state
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """The first call needs `classes`, unless `y` has both."""

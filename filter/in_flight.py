@@ -58,8 +58,8 @@ class InFlight:
         new[np.unique(earlier, return_index=True)[1]] = True
         new = new[len(earlier) - len(keys) :] & (stream.ledger.index.find(keys) == NOWHERE)
         self._laid().cover(events.content)
-        state, events = (*stream.state[:2], self._deciding), stream.with_all_names(events)
-        scored = stream.scorer.score(*state, _run(keys, new), events)
+        state, run, events = stream.state, _run(keys, new), stream.with_all_names(events)
+        scored = stream.scorer.score(state.profiles, state.model, self._deciding, run, events)
         self._flights.append(_Flight(scored, keys, new))
         self._keys = None
         return scored
@@ -129,15 +129,15 @@ class InFlight:
 
     def _laid(self) -> Overlay:
         if not self._overlay:
-            stream = self._stream
-            self._overlay = Overlay(stream.state.profiles)
-            for own, journaled in zip(self._deciding, stream.state.deciding, strict=True):
+            stream, state = self._stream, self._stream.state
+            self._overlay = Overlay(state.profiles)
+            for own, journaled in zip(self._deciding, state.deciding, strict=True):
                 own[:] = journaled
             if self._flights:
                 scored, keys, new = concat(self._flights)
                 run = _run(keys, new & (stream.ledger.index.find(keys) == NOWHERE))
                 self._overlay.cover(scored.events.content)
-                stream.scorer.follow(*stream.state[:2], self._deciding, run, scored)
+                stream.scorer.follow(state.profiles, state.model, self._deciding, run, scored)
         return self._overlay
 
 

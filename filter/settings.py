@@ -1,9 +1,7 @@
-"""Typed settings, from a TOML file, the environment and the command line, in rising precedence."""
+"""Every setting, with its type, bounds and default."""
 
-import os
 import re
-import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,8 +9,6 @@ import msgspec
 from msgspec import Meta, field
 
 from filter.errors import UsageError
-
-DEFAULT_FILE = Path("filter.toml")
 
 Count = Annotated[int, Meta(ge=0, le=10**9)]
 Positive = Annotated[int, Meta(gt=0, le=10**9)]
@@ -281,7 +277,7 @@ class Settings(Section, frozen=True):
                 tree[section][name.removesuffix(".retention")]["retention"] = changes[key]
             else:
                 tree[section][name] = changes[key]
-        return _checked(tree)
+        return checked(tree)
 
 
 # The learning settings that give stored weights their meaning. The others can change at any time.
@@ -301,27 +297,6 @@ def first_conflict(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | 
         if ours[key] != theirs.get(key, ours[key]):
             return f"{key} = {theirs[key]}, not {ours[key]}"
     return None
-
-
-def load_settings(
-    source: Path | dict[str, Any] | None = None,
-    overrides: Iterable[tuple[str, Any]] = (),
-    environment: Mapping[str, str] = os.environ,
-) -> Settings:
-    """Lay dotted keys over a file or its tables; by default, over filter.toml if there is one."""
-    if source is None:
-        source = DEFAULT_FILE if DEFAULT_FILE.exists() else {}
-    tree = read_tables(source) if isinstance(source, Path) else source
-    # Only the file can do away with the default streams.
-    tree.setdefault("streams", {name: {} for name in Settings().streams})
-    from_environment = [
-        (name.removeprefix("FILTER_").lower().replace("__", "."), value)
-        for name, value in environment.items()
-        if name.startswith("FILTER_") and "__" in name
-    ]
-    for key, value in [*from_environment, *overrides]:
-        _assign(tree, key, value)
-    return _checked(tree)
 
 
 def read_secret(value: str | None, file: str | None) -> str | None:
@@ -349,27 +324,11 @@ def seconds(duration: str) -> float:
     return float(duration[:-1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[duration[-1]]
 
 
-def _checked(tree: dict[str, Any]) -> Settings:
+def checked(tree: dict[str, Any]) -> Settings:
     try:
         return msgspec.convert(tree, Settings, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(_in_our_words(str(error))) from error
-
-
-def read_tables(file: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(file.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{file}: {getattr(error, 'strerror', error)}") from error
-
-
-def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
-    *sections, last = key.split(".")
-    for section in sections:
-        tree = tree.setdefault(section, {})
-        if not isinstance(tree, dict):
-            raise UsageError(f"unknown setting {key}")
-    tree[last] = value
 
 
 def _in_our_words(message: str) -> str:

@@ -184,11 +184,12 @@ class Stream:
         ruling, positions, unmatched = self._join(due, first, fresh)
 
         run, examples = self._plan(keys, new, first, ruling, positions)
-        parts = (*self.state[:3], run._replace(draft=draft))
+        state = self.state
+        parts = (state.profiles, state.model, state.deciding, run._replace(draft=draft))
         scored = self.scorer.follow(*parts, served) if served else self.scorer.score(*parts, events)
         self._watch(first, run.steps, events.names, [scored, *run.past])
         self._keep_names(events.names)
-        receipts, filed, queue = receipts_of(keys, scored), where(scored, new), self.state.queue
+        receipts, filed, queue = receipts_of(keys, scored), where(scored, new), state.queue
         self.ledger.add(filed, where(receipts, new), ruling, take(run.taught, examples))
         queue.add(first, filed.events, filed.verdicts, self._decisions, self.ledger.index.oldest)
         queue.close(ruling.rows[ruling.labels["rank"] == ESTABLISHED])

@@ -12,9 +12,9 @@ import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from filter.batches import size, take
+from filter.configuration import load_settings
 from filter.engine import Engine
 from filter.journal import EventEntry, SettingsEntry, read_entry
-from filter.settings import load_settings
 from tests.broker import free_port
 from tests.support import labels_of, wait_for
 

@@ -15,8 +15,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from filter.configuration import load_settings
 from filter.connections import connect, topics
-from filter.settings import load_settings
 from filter.simulator import Simulator
 from tests.broker import free_port, java_broker
 from tests.deployment import CLIENTS, Deployment

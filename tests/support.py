@@ -14,6 +14,7 @@ from pyarrow import parquet
 from connectors.transport import Record
 from filter.batches import Ragged, take
 from filter.cli import main
+from filter.configuration import load_settings
 from filter.engine import Engine
 from filter.features.facts import FACT
 from filter.features.vectoriser import Vectoriser
@@ -21,7 +22,7 @@ from filter.feedback.delays import Delay
 from filter.intake import read_events, read_labels
 from filter.records.roles import Roles
 from filter.replay import Job, replay
-from filter.settings import RoleSettings, load_settings
+from filter.settings import RoleSettings
 from filter.simulator import Simulator
 
 SMALL = {"model.bits": "16", "profiles.bits": "12"}

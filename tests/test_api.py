@@ -78,10 +78,8 @@ def test_it_goes_on_after_a_save_as_if_there_were_none():
         model.learn_many([e["ref"] for e in events], [e["spam"] for e in events])
         return verdicts
 
-    roles, settings = (
-        {"id": "ref", "text": "words", "label": "spam"},
-        SMALL | {"decisions.review": 0.1},
-    )
+    roles = {"id": "ref", "text": "words", "label": "spam"}
+    settings = SMALL | {"decisions.review": 0.1}
     with Filter(roles=roles, settings=settings) as model:
         for part in (events[:100], events[100:200]):
             go_on(model, part)
@@ -148,10 +146,8 @@ def test_the_estimators_learn_from_parts_as_from_the_whole(average):
     rows = rng.normal(size=(3000, 8)) * (rng.random((3000, 8)) < 0.6)
     bad = rows @ rng.normal(size=8) > 1
     for kind in (OnlineClassifier, PairwiseRanker):
-        parts, whole = (
-            kind(average=average),
-            kind(average=average).partial_fit(rows[:2000], bad[:2000]),
-        )
+        parts = kind(average=average)
+        whole = kind(average=average).partial_fit(rows[:2000], bad[:2000])
         for start in range(0, 2000, 100):
             parts.partial_fit(sparse.csr_array(rows[start : start + 100]), bad[start : start + 100])
         assert np.array_equal(parts.coef_, whole.coef_)

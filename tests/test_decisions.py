@@ -178,10 +178,8 @@ def test_audits_find_what_alerts_alone_would_hide():
         event["label"] |= rng.random() < 0.015
     settings = small(decisions__audit=0.05)
     verdicts = replayed(events, settings=settings)
-    audit, alerted = (
-        verdicts["audit"].fill_null(0).to_numpy(),
-        verdicts["action"].to_numpy() != "allow",
-    )
+    audit = verdicts["audit"].fill_null(0).to_numpy()
+    alerted = verdicts["action"].to_numpy() != "allow"
     assert np.mean(audit > 0) == pytest.approx(0.05, rel=0.15)
     assert np.sum(1 / audit[(audit > 0) & ~alerted]) == pytest.approx(np.sum(~alerted), rel=0.1)
     drawn = (audit > 0) & ~alerted

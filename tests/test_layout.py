@@ -11,7 +11,7 @@ LAYERS = [
     ["connectors"],
     ["errors", "compiled", "readiness", "commits", "background", "allocator"],
     ["batches", "settings", "packing"],
-    ["hashing", "twins", "snapshots", "connections"],
+    ["hashing", "twins", "snapshots", "connections", "configuration"],
     ["records"],
     ["features", "learning", "feedback", "decisions"],
     ["monitoring"],

@@ -126,10 +126,8 @@ def test_the_summary_agrees_with_scikit_learn():
     events = traffic("payment", 4000)
     path = write_jsonl("events.jsonl", events)
     result = cli("replay", path, "--delay", 20, "--out", "out.parquet", "--summary", "summary.json")
-    summary, verdicts = (
-        json.loads(Path("summary.json").read_text()),
-        parquet.read_table("out.parquet"),
-    )
+    summary = json.loads(Path("summary.json").read_text())
+    verdicts = parquet.read_table("out.parquet")
     bad, score = truth(events), verdicts["score"].to_numpy()
     assert (summary["stream"], summary["events"], summary["labels"]) == ("transactions", 4000, 4000)
     assert summary["roles"]["entity"] == ["card", "device", "merchant"]

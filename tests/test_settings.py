@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from filter.configuration import load_settings
 from filter.errors import UsageError
-from filter.settings import load_settings
 
 
 def test_the_command_line_beats_the_environment_which_beats_the_file():

@@ -13,8 +13,8 @@ from benchmarks.corpora import HANDBOOK, MESSAGES, Corpus
 from benchmarks.speed.inputs import payments, repeated
 from benchmarks.speed.timing import FILTER, in_turn, replay, run
 from filter.cases import head_of_queue
+from filter.configuration import load_settings
 from filter.explain import explain
-from filter.settings import load_settings
 from filter.state import open_state
 
 _SMS = MESSAGES["sms"]

@@ -100,15 +100,11 @@ def river(path, most=None):
     if "text" in table.columns:
         first, rows = feature_extraction.TFIDF(), table["text"].to_list()
     else:
-        first, rows = (
-            preprocessing.StandardScaler(),
-            pl.DataFrame(handbook_features(table)).to_dicts(),
-        )
-    model, bad, due = (
-        linear_model.LogisticRegression(optim.AdaGrad()),
-        table["bad"].to_list(),
-        due.tolist(),
-    )
+        first = preprocessing.StandardScaler()
+        rows = pl.DataFrame(handbook_features(table)).to_dicts()
+    model = linear_model.LogisticRegression(optim.AdaGrad())
+    bad = table["bad"].to_list()
+    due = due.tolist()
     scores, learned = [], 0
     for number, row in enumerate(rows):
         while due[learned] <= number:

@@ -81,10 +81,8 @@ def mail(data):
 def _bogofilter(spam, ham):
     """Trains on each box in one call and then classifies all, which is its quickest way."""
     shutil.rmtree("bogofilter", ignore_errors=True)
-    began, command = (
-        time.perf_counter(),
-        ["bogofilter", "-d", "bogofilter", "--db-transaction=no", "-M"],
-    )
+    began = time.perf_counter()
+    command = ["bogofilter", "-d", "bogofilter", "--db-transaction=no", "-M"]
     for option, box in (("-s", spam), ("-n", ham)):
         subprocess.run([*command, option, "-I", box], check=True)
     with Path("bogofilter.out").open("w") as out:

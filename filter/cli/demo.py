@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from filter.cli.terminal import console, expect_compiling, percent
-from filter.settings import load_settings
+from filter.configuration import load_settings
 
 if TYPE_CHECKING:
     from filter.demo import Demo

@@ -11,8 +11,9 @@ import msgspec
 
 from filter.cli.options import READING, files_argument, with_settings
 from filter.cli.terminal import printable
+from filter.configuration import DEFAULT_FILE
 from filter.errors import UsageError
-from filter.settings import DEFAULT_FILE, InputSettings, Settings
+from filter.settings import InputSettings, Settings
 
 if TYPE_CHECKING:
     from filter.proposal import Proposed

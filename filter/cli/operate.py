@@ -56,10 +56,8 @@ def tune(settings: Settings, changes: list[tuple[str, str]]) -> None:
     from filter.journal import settings_record
     from filter.tuning import checked_changes
 
-    record, topic = (
-        settings_record(checked_changes(settings, dict(changes))),
-        settings.topic("journal"),
-    )
+    record = settings_record(checked_changes(settings, dict(changes)))
+    topic = settings.topic("journal")
     with closing(connect(settings)) as cluster:
         if not (cluster.describe(topic) and (journal := cluster.log(topic)).bounds().end):
             raise UsageError("the group has learned nothing yet; start it with these settings")

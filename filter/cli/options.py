@@ -11,8 +11,9 @@ from typing import Any
 
 import click
 
+from filter.configuration import load_settings
 from filter.errors import UsageError
-from filter.settings import RoleSettings, listed, load_settings
+from filter.settings import RoleSettings, listed
 
 Command = Callable[..., None]
 

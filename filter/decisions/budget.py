@@ -73,10 +73,8 @@ def can_review(budget: Struct, allowance: Allowance, priority: float, moment: fl
 @inner
 def _pass_time(budget: Struct, periods: float, off_course: bool) -> None:
     """Off course, the priorities have shifted, so the old ones are forgotten faster."""
-    budget.periods, budget.unfaded = (
-        budget.periods + periods,
-        budget.unfaded + periods * (_HURRY if off_course else 1),
-    )
+    budget.periods += periods
+    budget.unfaded += periods * (_HURRY if off_course else 1)
     if budget.unfaded >= _FADE_EVERY:
         keep = math.exp(-budget.unfaded)
         for place in range(_BINS):

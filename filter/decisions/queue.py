@@ -35,10 +35,8 @@ class AlertQueue(msgspec.Struct):
             return
         if self.used + len(places) > len(self.alerts):
             kept = self.alerts.take(self._open(oldest)[-settings.queue :])
-            self.alerts, self.used = (
-                np.zeros(len(kept) * 5 // 4 + len(places) + 64, ALERT),
-                len(kept),
-            )
+            self.alerts = np.zeros(len(kept) * 5 // 4 + len(places) + 64, ALERT)
+            self.used = len(kept)
             self.alerts[: self.used] = kept
         fresh = self.alerts[self.used : self.used + len(places)]
         fresh["row"], fresh["priority"] = first + places, verdicts["priority"][places]

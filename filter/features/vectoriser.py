@@ -95,10 +95,8 @@ class Vectoriser:
             vectorise(content, facts, self.work, store, vectors, own[steps], VIEWS)
             return steps
 
-        own, work = (
-            np.ascontiguousarray(examples),
-            room * min(len(examples), count) // max(count, 1),
-        )
+        own = np.ascontiguousarray(examples)
+        work = room * min(len(examples), count) // max(count, 1)
         if (parts := min(work // _LEAST_PART, _MOST_PARTS)) <= 1:
             return vectors, store, iter([make(slice(None))])
         cuts = np.linspace(0, len(own), parts + 1).astype(int).tolist()

@@ -97,8 +97,6 @@ def count_audits(audits: Audits, steps: Array, verdicts: Array, amounts: Array) 
             if label:
                 sums = audits.sums[verdict.intended, int(label == BAD)]
                 sums.labels += change
-                sums.weight, sums.weight2 = (
-                    sums.weight + change / chance,
-                    sums.weight2 + change / chance**2,
-                )
+                sums.weight = sums.weight + change / chance
+                sums.weight2 = sums.weight2 + change / chance**2
                 sums.harm, sums.harm2 = sums.harm + change * harm, sums.harm2 + change * harm * harm

@@ -28,10 +28,8 @@ def as_matrix(rows: Ragged) -> Any:
     else:
         occurs = np.zeros(reach, bool)
         occurs[indices] = True
-        occurring, columns = (
-            np.flatnonzero(occurs),
-            (np.cumsum(occurs, dtype=np.int32) - 1)[indices],
-        )
+        occurring = np.flatnonzero(occurs)
+        columns = (np.cumsum(occurs, dtype=np.int32) - 1)[indices]
     parts = (rows.items["value"].astype(np.float64), columns, rows.starts.astype(np.int32))
     return sparse.csr_array(parts, shape=(rows.size, len(occurring)))
 

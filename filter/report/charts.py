@@ -106,10 +106,8 @@ def regret(axes: Axes, windows: list[dict[str, Any]]) -> None:
 @_chart
 def timeline(axes: Axes, spans: Array, alarms: list[int]) -> None:
     """`alarms` are counts of events."""
-    middles, times = (
-        np.cumsum(spans["events"]) - spans["events"] / 2,
-        spans["time_sum"] / spans["dated"],
-    )
+    middles = np.cumsum(spans["events"]) - spans["events"] / 2
+    times = spans["time_sum"] / spans["dated"]
     # A count of seconds from the start of a log is no date.
     is_dated = bool((times > 1e8).all() and (np.diff(times) >= 0).all())
     places = times / 86400 if is_dated else middles

@@ -128,10 +128,8 @@ class Chronicle:
     def _tally(self, times: Array, harm: Array, alerted: Array, bad: Array, wrong: Array) -> None:
         numbers, self._count = self._count + np.arange(len(times)), self._count + len(times)
         while self._count > _SPANS * self._span_length:
-            halved, self._spans = (
-                _sums(self._spans, np.arange(0, _SPANS, 2)),
-                np.zeros(_SPANS, SPAN),
-            )
+            halved = _sums(self._spans, np.arange(0, _SPANS, 2))
+            self._spans = np.zeros(_SPANS, SPAN)
             self._spans[: len(halved)], self._span_length = halved, 2 * self._span_length
         caught, dated = bad & alerted, ~np.isnan(times)
         amounts = [

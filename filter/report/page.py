@@ -29,11 +29,9 @@ def render(title: str, note: str, chronicles: Sequence[Chronicle]) -> bytes:
 
 
 def _section(chronicle: Chronicle) -> dict[str, Any]:
-    quality, curve, windows = (
-        chronicle.card.quality,
-        chronicle.card.reviews(),
-        chronicle.regret.finish(),
-    )
+    quality = chronicle.card.quality
+    curve = chronicle.card.reviews()
+    windows = chronicle.regret.finish()
     figures, whole = quality.figures(), chronicle.spans(1)
     totals = {name: whole[name].sum() for name in whole.dtype.names or ()}
     spans = chronicle.spans(min(max(figures["bad"] // _BAD_IN_A_SPAN, 4), 40))

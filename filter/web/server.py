@@ -7,19 +7,14 @@ from contextlib import contextmanager
 
 import uvicorn
 
+from filter.connections import listen_on
 from filter.daemon import Daemon
-from filter.errors import FilterError
 from filter.web.routes import application
 
 
 @contextmanager
 def serving(daemon: Daemon, address: str) -> Iterator[None]:
-    host, _, port = address.rpartition(":")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host.strip("[]"), int(port)), family=family)
-    except (OSError, OverflowError) as error:
-        raise FilterError(f"can't listen on {address}: {error}") from error
+    listener = listen_on(address)
     # An answer's head and body are sent apart, and the body must not wait for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with listener:
