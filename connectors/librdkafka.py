@@ -75,6 +75,7 @@ class Librdkafka:
         self._topics()
         only_failures = {"delivery.report.only.error": True, "on_delivery": self._note_failure}
         self._producer = self._client(Producer, _PRODUCER | only_failures)
+        self._clients.callback(self._producer.purge)  # It ends a flush on another thread.
 
     def create_topics(self, topics: Sequence[Topic]) -> None:
         present = self._topics()

@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -30,7 +31,8 @@ class Sender:
         self._writing, self._flushing = threading.Lock(), threading.Lock()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
+                [sys.executable, "-P", "-m", __name__, str(os.getpid())],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 stdin=theirs.fileno(),
                 start_new_session=True,  # Ctrl-C is for the worker, which has a batch to finish.
             )
@@ -67,12 +69,13 @@ def _serve(pipe: Connection) -> None:
     while True:
         request = pipe.recv()
         try:
-            producer = producer or KafkaProducer(**config)
-            if request:
+            if request and not failure:  # After one, the rest would only fail slowly too.
                 topic, records = request
+                producer = producer or KafkaProducer(**config)
                 unconfirmed += [producer.send(topic, value, key) for key, value in records]
             # A short linger would send many small requests, and each costs the interpreter dearly.
-            if not (request and len(unconfirmed) < _MAX_UNCONFIRMED and pipe.poll()):
+            has_more = request and len(unconfirmed) < _MAX_UNCONFIRMED and pipe.poll()
+            if unconfirmed and not has_more:
                 sent, unconfirmed = unconfirmed, []
                 _confirm(producer, sent)
         except errors.KafkaError as error:
@@ -89,7 +92,15 @@ def _confirm(producer: Any, futures: list[Any]) -> None:
             future.get()
 
 
+def _end_with(parent: int) -> None:
+    """The pipe would tell too, but only after minutes of waiting for a broker that is away."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(0)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
     gc.set_threshold(50_000)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A supervisor may send it to both processes.
     logging.disable()

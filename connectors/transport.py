@@ -125,7 +125,7 @@ class Transport(Protocol):
         """Start sending keys and values."""
 
     def flush(self) -> None:
-        """Return once everything sent is stored, or raise."""
+        """Return once everything sent is stored, or raise. Another thread may send meanwhile."""
 
     def close(self) -> None: ...
 

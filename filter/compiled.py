@@ -1,9 +1,12 @@
 """How this package compiles its inner loops."""
 
+import atexit
 import hashlib
 import importlib
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -74,8 +77,24 @@ def cache_folder(package: Path) -> Path:
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
     for path in _SHARED + _RECORDS + own:
         digest.update(path.read_bytes())
-    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("online-filter")
-    return Path(root, f"{package.stem}-{digest.hexdigest()[:16]}")
+    return cache_root() / f"{package.stem}-{digest.hexdigest()[:16]}"
+
+
+@cache
+def cache_root() -> Path:
+    """Numba reads only a cache that it can write to, so a read-only one is copied for the run."""
+    root = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("online-filter"))
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=root).close()
+    except OSError:
+        spare = Path(tempfile.mkdtemp(prefix="filter-"))
+        atexit.register(shutil.rmtree, spare, ignore_errors=True)
+        for file in root.glob("*/*/*.nb[ci]"):
+            (folder := spare / file.parent.relative_to(root)).mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, folder / file.name)
+        return spare
+    return root
 
 
 def on_first_compile(notify: Callable[[], None]) -> None:

@@ -106,7 +106,7 @@ class Daemon:
         elif time.monotonic() - self._heard_at >= _PROBE_SECONDS:
             self.ready.is_open = self._follower.probe()
             self._heard_at = time.monotonic()
-        with self.ready.waiting_for_kafka():  # 4. Kafka has the verdicts, so the offsets can go.
+        with self.ready.waiting_for_kafka():
             inbox.commits.advance()
         self._autosave.save_if_due()
 
@@ -184,7 +184,7 @@ class Daemon:
                     in_flight.land()
             with self.ready.waiting_for_kafka():  # 3. The verdicts are on their way.
                 outbox.publish(self._transport, self.settings, self.metrics)
-        inbox.commits.note_sent(records)
+        inbox.commits.note_sent(records)  # 4. Their offsets follow once Kafka has the verdicts.
         if labellings:
             self._settle(inbox)
         for labelling in labellings:

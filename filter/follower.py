@@ -28,10 +28,14 @@ class Follower:
             self.advance(offset)
 
     def advance(self, stop: int) -> None:
-        """Apply some of the records before `stop`, which are known to be there."""
+        """Apply some of the records before `stop`, if they come in a few seconds."""
         with self._ready.waiting_for_kafka():
-            while not self._journal.has_more(_WAIT_SECONDS):
+            if not self._journal.has_more(_WAIT_SECONDS):
                 self.probe()
+                return
+        if not self._journal.offset:  # Whoever writes first sets the group's settings.
+            with self._lock:
+                self._engine.retune(self._journal.first_settings())
         run, other = _first_run(self._journal.at_hand(stop))
         with self._lock:
             self._journal.step_past(len(run))

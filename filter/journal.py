@@ -205,10 +205,13 @@ class Journal:
                 work = self._unpacker.submit(_unwrap, following.value, following.offset)
                 self._ahead[following.offset] = work
             envelope, entry = ahead.result() if ahead else _unwrap(record.value, offset)
-            entry = _honoured(envelope, entry, offset, base, engine.settings)
-            if not offset:  # Whoever writes first sets the group's settings.
-                engine.retune(envelope.learning)
-            yield entry
+            yield _honoured(envelope, entry, offset, base, engine.settings)
+
+    def first_settings(self) -> dict[str, Any]:
+        """Those of the writer of record 0, which `has_more` has just found."""
+        envelope, entry = _unwrap(self._unread[0].value, 0)
+        _honoured(envelope, entry, 0, self._state.position.base, self._state.engine.settings)
+        return envelope.learning
 
     def step_past(self, records: int) -> None:
         self._state.position.offset += records

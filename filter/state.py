@@ -6,8 +6,8 @@ import fcntl
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -90,17 +90,18 @@ class State:
         self.roles = {name: stream.roles for name, stream in settings.streams.items()}
         self._extents: dict[str, Extent] = {}
         self._twins, self._saver = Twins(), background_thread("snapshots")
+        self._using_twins: list[Future[Any]] = []
 
     def save(self) -> None:
         self.start_saving().result()
 
     def prepare_to_save(self) -> Future[Any]:
         """Have another thread do most of the copying, so that `start_saving` takes less time."""
-        return self._saver.submit(self._twins.update, self._large_tables())
+        return self._in_background(self._twins.update, self._large_tables())
 
     def start_saving(self) -> Future[None]:
         """Take a copy now, and write it while the engine goes on."""
-        self._saver.submit(bool).result()  # It has done with the copies from before.
+        wait(self._using_twins)
         engine = self.engine
         for events in engine.in_flight.values():
             events.lift()
@@ -113,7 +114,7 @@ class State:
         learning, early = engine.settings.learning(), engine.early.labels()
         snapshot = Snapshot(self.position, learning, self.roles, early, engine.backlogs, streams)
         frozen = copy.deepcopy(snapshot, self._twins.update(self._large_tables()))
-        return self._saver.submit(self._write, frozen, writes)
+        return self._in_background(self._write, frozen, writes)
 
     def restore(self) -> None:
         """Go back to the newest snapshot that is whole, ledger and all."""
@@ -133,6 +134,10 @@ class State:
     def close(self) -> None:
         self._saver.shutdown()
         self.engine.close()
+
+    def _in_background(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        self._using_twins = [self._saver.submit(work, *arguments)]
+        return self._using_twins[0]
 
     def _large_tables(self) -> list[tuple[str, Array]]:
         return [

@@ -162,6 +162,8 @@ class Stream:
                 draft and draft.part(rows),
             )
             answers.append(found)
+            if self.events == maturing.tick or not len(keys):  # Both are alike on every worker.
+                self.state.monitors.end_span_if_full()
             if self.events == maturing.tick:
                 now = stream_time(self.state.profiles.clock[0])
                 maturing.plan(self.ledger, now, self._labels, self._retention, self.least_age)

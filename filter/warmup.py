@@ -4,6 +4,7 @@
 """
 
 import atexit
+import os
 import subprocess
 import sys
 from contextlib import closing
@@ -11,6 +12,7 @@ from contextlib import closing
 import numpy as np
 
 from filter import direct
+from filter.compiled import cache_root
 from filter.engine import Engine
 from filter.features.vectoriser import Store
 from filter.learning.model import PREDICTION, Model, Notes, run_model
@@ -57,12 +59,16 @@ def compile_elsewhere(everything: bool) -> None:
     With `everything`, wait for a second one to do the rest. The compiler never frees its memory.
     """
     command = [sys.executable, "-P", "-m", __name__]
+    same = os.environ | {
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "NUMBA_CACHE_DIR": str(cache_root()),
+    }
     # If one fails, this process compiles what is missing and meets the same error.
-    model = subprocess.Popen([*command, "model"], stderr=subprocess.DEVNULL)
+    model = subprocess.Popen([*command, "model"], env=same, stderr=subprocess.DEVNULL)
     atexit.register(model.wait)
     atexit.register(model.kill)
     if everything:
-        subprocess.run(command, stderr=subprocess.DEVNULL, check=False)
+        subprocess.run(command, env=same, stderr=subprocess.DEVNULL, check=False)
         model.wait()
 
 

@@ -14,7 +14,7 @@ from connectors.time_order import TimeOrder
 from connectors.transport import Record
 from filter.daemon import Daemon
 from filter.errors import StateError
-from filter.journal import settings_record
+from filter.journal import Journal, settings_record
 from filter.outbox import Outbox
 from filter.state import open_state
 from tests.support import cli, small, traffic, wait_for
@@ -210,6 +210,56 @@ def test_catching_up_with_many_small_records_ends_where_their_writer_did(wait):
     for key in ("streams", "early_labels", "journal_offset"):
         assert caught_up[key] == written[key]
     assert all(stream["labels"] for stream in written["streams"].values()) == (wait == "1d")
+
+
+def reports_of_a_writer_and_a_follower(count, size, **settings):
+    """The writer takes `size` events at a time, and the follower gathers them as it likes."""
+    transport, events = MemoryTransport(), traffic("payment", count)
+    settings |= {"labels__silence": "good", "labels__maturity": "1s", "labels__sample": 1}
+    for folder, starts in (("writer", range(0, count, size)), ("follower", ())):
+        with running(transport, folder, **settings) as (daemon, inbox, _):
+            for start in starts:
+                send(transport, "transactions", events[start : start + size])
+                if start % 1000 == 900:
+                    send(
+                        transport,
+                        "feedback",
+                        [e for e in events[start - 900 : start] if e["label"]],
+                    )
+                daemon.drain(inbox)
+            yield daemon.report()["streams"]["transactions"] | {
+                "cases": repr(daemon.desk.alerts(None, 5))
+            }
+
+
+def test_a_full_queue_is_alike_on_all_workers():
+    settings = {"decisions__review": 0, "decisions__queue": 100}
+    writer, follower = reports_of_a_writer_and_a_follower(6000, 20, **settings)
+    assert writer["open_alerts"] == follower["open_alerts"] == 100
+    assert writer["cases"] == follower["cases"]
+
+
+def test_rolling_figures_are_alike_on_all_workers(monkeypatch):
+    monkeypatch.setattr("filter.monitoring.monitors._LONGEST_SPAN", 1234)
+    writer, follower = reports_of_a_writer_and_a_follower(20_000, 100)
+    assert writer["feedback"]["assumed"] > 5000
+    assert writer["quality"] == follower["quality"]
+
+
+def test_a_worker_that_catches_up_can_be_stopped_while_kafka_is_away(monkeypatch):
+    def nothing_comes(_journal, timeout):
+        if timeout:
+            daemon.stopping.set()
+        return False
+
+    transport = MemoryTransport()
+    send(transport, "messages", traffic("message", 10))
+    work(transport)
+    monkeypatch.setattr(Journal, "has_more", nothing_comes)
+    with open_state(Path("new"), small()) as state:
+        daemon = Daemon(state, transport)
+        daemon.catch_up()
+        assert daemon.report()["journal_lag"] == 1
 
 
 def test_no_offset_is_committed_while_a_verdict_may_be_lost(monkeypatch):

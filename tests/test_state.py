@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from filter.batches import Ragged
+from filter.compiled import cache_root
 from filter.errors import StateError, UsageError
 from filter.feedback.shelf import Shelf
 from filter.snapshots import FORMAT_VERSION
@@ -174,3 +175,18 @@ def test_an_export_takes_the_newest_whole_snapshot_and_a_failed_one_can_be_repea
     assert "has 100 events" in cli("export", "copy", *options).stdout
     min(FOLDER.glob("ledger/messages.bodies/*")).unlink()
     assert "the ledger in state is damaged" in cli("export", "other", *options).stderr
+
+
+def test_compiled_code_in_a_read_only_folder_is_used_from_a_copy(monkeypatch):
+    def read_only(**_):
+        raise PermissionError
+
+    compiled = Path("cache/package/module/kernel.nbi")
+    compiled.parent.mkdir(parents=True)
+    compiled.write_text("machine code")
+    monkeypatch.setenv("NUMBA_CACHE_DIR", "cache")
+    assert cache_root.__wrapped__() == Path("cache")
+    monkeypatch.setattr("tempfile.TemporaryFile", read_only)
+    spare = cache_root.__wrapped__()
+    assert spare != Path("cache")
+    assert (spare / compiled.relative_to("cache")).read_text() == "machine code"

@@ -1,8 +1,9 @@
 """What both Kafka clients promise, on a real broker."""
 
+import subprocess
+import sys
 import uuid
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
@@ -10,6 +11,7 @@ from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 from connectors.errors import MissingRecordsError, OptionError, TransportError
 from connectors.transport import Topic
 from filter.connections import connect
+from tests.broker import free_port
 from tests.deployment import CLIENTS
 from tests.support import small, wait_for
 
@@ -172,11 +174,14 @@ def test_a_sending_process_that_has_died_is_an_error(brokers):
             cluster.flush()
 
 
-def test_the_sending_process_ends_with_a_killed_worker(deployment):
-    worker = deployment.start()
-    pid = worker.process.pid
-    (sender,) = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    worker.kill()
-    # A process that has ended has no command line, even if nobody has waited for it.
-    command = Path(f"/proc/{sender}/cmdline")
-    assert wait_for(lambda: not (command.exists() and command.read_bytes()), 30)
+def test_the_sending_process_ends_with_its_parent_even_while_it_waits_for_a_broker():
+    config = {"bootstrap_servers": f"127.0.0.1:{free_port()}", "bootstrap_timeout_ms": 600_000}
+    code = f"""
+import os
+from connectors.sender import Sender
+Sender({config}).send("topic", [(None, b"value")])
+os._exit(0)
+"""
+    # It shares the parent's output, which therefore ends only when both have.
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
+    assert (ended.returncode, ended.stderr) == (0, b"")

@@ -24,8 +24,11 @@ class Case(NamedTuple):
 
 
 class AlertQueue(msgspec.Struct):
+    """The last alerts, open or not, so that what it drops doesn't depend on where batches end."""
+
     alerts: Array = field(default_factory=lambda: np.zeros(0, ALERT))  # by rising row
-    used: int = 0
+    start: int = 0
+    stop: int = 0
 
     def add(
         self, first: int, events: Events, verdicts: Array, settings: DecisionSettings, oldest: int
@@ -33,21 +36,22 @@ class AlertQueue(msgspec.Struct):
         """These events have the rows from `first` on. Those before `oldest` have expired."""
         if not len(places := np.flatnonzero(verdicts["intended"] != Action.ALLOW)):
             return
-        if self.used + len(places) > len(self.alerts):
-            kept = self.alerts.take(self._open(oldest)[-settings.queue :])
+        if self.stop + len(places) > len(self.alerts):
+            kept = self._held()[np.searchsorted(self._held()["row"], oldest) :]
             self.alerts = np.zeros(len(kept) * 5 // 4 + len(places) + 64, ALERT)
-            self.used = len(kept)
-            self.alerts[: self.used] = kept
-        fresh = self.alerts[self.used : self.used + len(places)]
+            self.start, self.stop = 0, len(kept)
+            self.alerts[: self.stop] = kept
+        fresh = self.alerts[self.stop : self.stop + len(places)]
         fresh["row"], fresh["priority"] = first + places, verdicts["priority"][places]
         _name_cases(events.content, events.ids, places, preferred(events.names, settings), fresh)
-        self.used += len(places)
+        self.stop += len(places)
+        self.start = max(self.start, self.stop - settings.queue)
 
     def close(self, rows: Array) -> None:
-        _close(self.alerts[: self.used], rows)
+        _close(self._held(), rows)
 
     def copy(self) -> "AlertQueue":
-        return AlertQueue(self.alerts[: self.used].view(np.uint8).copy().view(ALERT), self.used)
+        return AlertQueue(self._held().view(np.uint8).copy().view(ALERT), 0, self.stop - self.start)
 
     def count_open(self, oldest: int) -> int:
         return len(self._open(oldest))
@@ -62,9 +66,14 @@ class AlertQueue(msgspec.Struct):
         groups = (members[keys[members] == key] for key in chosen)
         return [Case(self.alerts["row"][places[own[:each]]], len(own)) for own in groups]
 
+    def _held(self) -> Array:
+        return self.alerts[self.start : self.stop]
+
     def _open(self, oldest: int) -> Array:
-        alerts = self.alerts[: self.used]
-        return np.flatnonzero((alerts["priority"] != _CLOSED) & (alerts["row"] >= oldest))
+        alerts = self._held()
+        return self.start + np.flatnonzero(
+            (alerts["priority"] != _CLOSED) & (alerts["row"] >= oldest)
+        )
 
 
 def _first_keys(keys: Array, priorities: Array, most: int) -> Array:

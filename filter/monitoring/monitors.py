@@ -52,10 +52,6 @@ class Monitors(msgspec.Struct):
         """Take in steps that the model has run. The stream had `seen` events before them."""
         tally(self.quality, steps, verdicts)
         count_audits(self.audits, steps, verdicts, amounts)
-        good, bad = (self.quality.by_action - self.marks[1].by_action).sum(axis=1)
-        if good + bad >= (_SPAN_LABELS if bad >= _SPAN_BAD else _LONGEST_SPAN):
-            self.marks = [self.marks[1], self.quality.copy()]
-
         moved = self.drift.watch(steps, events.content, events.names, predictions)
         campaigns = self.campaigns.watch(steps, events.content, predictions)
         if not (moved or campaigns or steps["alarm"].any()):
@@ -72,6 +68,11 @@ class Monitors(msgspec.Struct):
         ]
         for sign in sorted(signs, key=lambda sign: sign.event):
             self._raise(sign)
+
+    def end_span_if_full(self) -> None:
+        good, bad = (self.quality.by_action - self.marks[1].by_action).sum(axis=1)
+        if good + bad >= (_SPAN_LABELS if bad >= _SPAN_BAD else _LONGEST_SPAN):
+            self.marks = [self.marks[1], self.quality.copy()]
 
     def rolling(self) -> dict[str, Any]:
         return self.quality.since(self.marks[0]).figures()

@@ -91,7 +91,7 @@ class Said(NamedTuple):
 
 
 class Reasons(NamedTuple):
-    """The same by event."""
+    """Each event's reasons: their texts end to end, and the length and weight of each."""
 
     text: Ragged
     parts: Ragged
