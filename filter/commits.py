@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from connectors.transport import Partition, Record, Subscription, Transport
 
-_RECORDS, _SECONDS = 20_000, 1.0  # between commits, whichever comes first
+_SECONDS = 1.0  # between commits
 _PARTITION = attrgetter("topic", "partition")
 
 
@@ -18,18 +18,17 @@ class Commits:
         self._subscription, self._transport = subscription, transport
         self._waiter = ThreadPoolExecutor(1, "commits")
         self._last: dict[Partition, Record] = {}
-        self._count, self._due_at = 0, 0.0
+        self._due_at = 0.0
         # A flush that is under way, and the last records that it covers.
         self._pending: tuple[Future[None], list[Record]] | None = None
 
     def note_sent(self, records: Sequence[Record]) -> None:
         """All that these records led to is on its way."""
         self._last.update(zip(map(_PARTITION, records), records, strict=True))
-        self._count += len(records)
 
     def advance(self) -> None:
         """Waits only if a commit is due while the one before is still pending."""
-        if self._count >= _RECORDS or time.monotonic() >= self._due_at:
+        if time.monotonic() >= self._due_at:
             self._finish()
             self._begin()
         elif self._pending and self._pending[0].done():
@@ -43,7 +42,7 @@ class Commits:
 
     def _begin(self) -> None:
         self._pending = self._waiter.submit(self._transport.flush), list(self._last.values())
-        self._last, self._count, self._due_at = {}, 0, time.monotonic() + _SECONDS
+        self._last, self._due_at = {}, time.monotonic() + _SECONDS
 
     def _finish(self) -> None:
         if self._pending:

@@ -64,6 +64,30 @@ def _theirs(events, bad, half):
     return _each(model.predict_proba_one, events[half:])
 
 
+def _ours_in_turn(events, bad):
+    with Filter() as model:
+
+        def both(event, label):
+            model.learn(model.score(event).id, label)
+
+        _each(both, events[:500], bad[:500])
+        return _each(both, events[500:], bad[500:])
+
+
+def _theirs_in_turn(events, bad):
+    model = _river(events[0])
+
+    def both(event, label):
+        model.predict_proba_one(event)
+        model.learn_one(event, label)
+
+    return _each(both, events, bad)
+
+
+def _in_microseconds(work, ours, theirs, target):
+    return work, f"{ours:,.0f} µs", f"{theirs:,.0f} µs", f"{theirs / ours:.2f}", target
+
+
 def _p99(address, events):
     """In ms, over one connection."""
     connection, waits = http.client.HTTPConnection(address), []
@@ -87,13 +111,12 @@ def events(data):
         bad = [label in ("spam", True) for label in table["label"]]
         job = table.drop("label").to_dicts(), bad, len(table) // 200 * 100
         ours, theirs = in_turn(lambda job=job: _ours(*job), lambda job=job: _theirs(*job))
-        yield (
-            f"`Filter.score` on {name}, beside River",
-            f"{ours:.0f} µs",
-            f"{theirs:.0f} µs",
-            f"{theirs / ours:.2f}",
-            1,
-        )
+        yield _in_microseconds(f"`Filter.score` on {name}, beside River", ours, theirs, 1)
+    job = job[0][:2500], bad[:2500]
+    ours, theirs = in_turn(lambda: _ours_in_turn(*job), lambda: _theirs_in_turn(*job))
+    yield _in_microseconds(
+        "`score` and `learn` by turns on payments, beside River", ours, theirs, ""
+    )
 
     empty, firsts = f"127.0.0.1:{free_port()}", iter(range(0, 10**9, _REQUESTS))
     with (

@@ -4,7 +4,6 @@ import os
 import statistics
 import subprocess
 import sys
-import time
 from typing import NamedTuple
 
 FILTER = [sys.executable, "-m", "filter"]
@@ -17,14 +16,20 @@ class Run(NamedTuple):
     output: str
 
 
+# A child's peak memory starts at its parent's, so a small process stands between.
+_WATCHER = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6)
+sys.exit(bool(status))
+"""
+
+
 def run(command, **options):
-    began = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, **options) as process:
-        output = process.stdout.read().decode()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed")
-    return Run(time.perf_counter() - began, usage.ru_maxrss / 1e3 * 1.024, output)
+    watched = [sys.executable, "-S", "-c", _WATCHER, *map(str, command)]
+    *output, figures = subprocess.check_output(watched, text=True, **options).splitlines()
+    return Run(*map(float, figures.split()), "\n".join(output))
 
 
 def in_turn(*measures):

@@ -76,11 +76,15 @@ class Shelf(Generic[Batch]):
 
     def flush(self) -> Future[None]:
         """Start writing all rows to disk, once the write before has ended."""
+        # A writer that has fallen behind, as in a catch-up, spends disk to save time.
+        is_behind = self._writing and not self._writing.done()
+        effort = Effort.LEAST if is_behind or not self._lasting else Effort.USUAL
         if self._writing:
             self._writing.result()
         place = bisect_left(self._rows, self._handed_over)
         self._written, self._handed_over = self._handed_over, self.count
-        self._writing = self._writer.submit(self._write, self._rows[place], self._recent[place:])
+        first, batches = self._rows[place], self._recent[place:]
+        self._writing = self._writer.submit(self._write, first, batches, effort)
         return self._writing
 
     def drop_before(self, row: int) -> None:
@@ -94,10 +98,9 @@ class Shelf(Generic[Batch]):
         self.archive.cut_off_the_rest()
         self._rows, self._written, self._handed_over = [needed.stop], needed.stop, needed.stop
 
-    def _write(self, first: int, batches: list[Batch]) -> None:
+    def _write(self, first: int, batches: list[Batch], effort: Effort) -> None:
         # A replay's labels mostly come in their events' order, so it reads whole blobs anyway.
-        effort, blobs = (Effort.USUAL, 1) if self._lasting else (Effort.LEAST, 4)
-        for blob in _regrouped(batches, blobs * _BLOB_BYTES):
+        for blob in _regrouped(batches, _BLOB_BYTES * (1 if self._lasting else 4)):
             self.archive.append(first, first + size(blob), pack(blob, effort))
             first += size(blob)
 
