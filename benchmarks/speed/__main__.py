@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.corpora import print_table
-from benchmarks.speed import alone, files, kafka, single
+from benchmarks.speed import alone, files, kafka, single, sizing
 
 BESIDE = ["Work", "filter", "Peer", "Ratio", "Target"]
 SECTIONS = {
@@ -16,6 +16,10 @@ SECTIONS = {
     "start": (["Work", "filter", "Target"], alone.start_up),
     "growth": (["Ten times the", "Before", "After", "Growth"], alone.growth),
     "waits": (["Work", "filter"], alone.waits),
+    "sizing": (
+        ["Events a second", "Client", "Cores", "Peak MB", "Ledger bytes", "Journal bytes"],
+        sizing.steady,
+    ),
 }
 
 parser = argparse.ArgumentParser()
