@@ -6,6 +6,7 @@
 import argparse
 import contextlib
 import json
+import os
 import random
 import shutil
 import signal
@@ -71,11 +72,13 @@ class Group:
         self._restart(self._any())
 
     def kill_in_mid_snapshot(self):
-        name, deadline = self._any(), time.monotonic() + 10
-        while not any(Path(name).glob(".snapshot-*.tmp")) and time.monotonic() < deadline:
-            time.sleep(0.001)
+        name = self._any()
+        for _ in range(20):
+            if _freeze_in_mid_snapshot(self.workers[name].process, Path(name)):
+                break
+            assert cli("tune", "model.l2=0").exit_code == 0  # It needs something new to save.
         self.workers[name].kill()
-        self.drafts_left += any(Path(name).glob(".snapshot-*.tmp"))
+        self.drafts_left += _has_draft(Path(name))
         self._restart(name)
 
     def freeze_past_the_timeout(self):
@@ -114,6 +117,24 @@ class Group:
     def _start(self, name, *options):
         client = f"kafka.client={self._random.choice(CLIENTS)}"
         return self._deployment.start(name, "--set", client, *options)
+
+
+def _has_draft(folder):
+    return any(folder.glob(".snapshot-*.tmp"))
+
+
+def _freeze_in_mid_snapshot(process, folder):
+    """Whether it was caught within three seconds. On a fast disk, a draft is gone in a moment."""
+    deadline = time.monotonic() + 3
+    while time.monotonic() < deadline:
+        if _has_draft(folder):
+            process.send_signal(signal.SIGSTOP)
+            os.waitpid(process.pid, os.WUNTRACED)
+            if _has_draft(folder):
+                return True
+            process.send_signal(signal.SIGCONT)
+        time.sleep(0.001)
+    return False
 
 
 FAULTS = [

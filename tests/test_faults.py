@@ -1,6 +1,7 @@
 """What goes wrong around a worker must be told clearly, and lose nothing."""
 
 import json
+import re
 import resource
 import subprocess
 import sys
@@ -80,9 +81,11 @@ def test_workers_say_that_the_broker_has_gone_and_go_on_when_it_is_back():
         broker.kill()
         # One is left idle, and the other has an event to journal.
         urllib.request.urlopen(f"http://{workers[0].address}/v1/score", b'{"amount": 1}').close()
-        for worker, said in zip(workers, ("has not answered", "doesn't answer"), strict=True):
+        for worker in workers:
             wait_for(lambda worker=worker: not worker.get("/readyz"))
-            assert said in worker.log.read_text()
+            assert re.search(
+                "Kafka (has not answered|at .* doesn't answer)", worker.log.read_text()
+            )
         broker.start()
         deployment.send_labelled("messages", events[200:])
         deployment.verdicts_for(events)

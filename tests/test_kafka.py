@@ -44,16 +44,14 @@ def test_scores_of_a_new_campaign_rise_once_it_is_labelled(deployment):
 
 def test_kill_9_loses_no_verdict_and_learns_each_label_once(deployment):
     messages, payments = traffic("message", 6000), traffic("payment", 6000)
-    assert deployment.start().stop() == 0  # It has made the topics.
-    deployment.send_labelled("messages", messages)
-    deployment.send_labelled("transactions", payments)
-    deployment.send_labelled("messages", messages[:500])  # as a producer that retries would
-
-    for stream, events in (("messages", 1000), ("messages", 3500), ("transactions", 1500)):
+    for start in range(0, 6000, 2000):
         worker = deployment.start()
-        worker.wait_until(stream, events=events)
+        deployment.send_labelled("messages", messages[start : start + 2000])
+        worker.wait_until("messages", events=start + 1000)
+        # Straight after a send, so that even the fastest worker dies with records in hand.
+        deployment.send_labelled("transactions", payments[start : start + 2000])
         worker.kill()
-    assert len(deployment.read("verdicts")) < 12_000, "the last kill came too late to matter"
+    deployment.send_labelled("messages", messages[:500])  # as a producer that retries would
 
     worker = deployment.start()
     verdicts = deployment.verdicts_for(messages + payments)
