@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import pyarrow as pa
@@ -22,18 +22,27 @@ from filter.batches import size
 from filter.configuration import load_settings, read_tables
 from filter.errors import UsageError
 from filter.feedback.delays import Due
+from filter.one_by_one import OneByOne
 from filter.records.events import Events
-from filter.records.plain import PlainReader
+from filter.records.plain import PlainReader, plain_label
 from filter.records.roles import Role, Roles, overlaid
-from filter.records.verdicts import SCHEMA, Verdict, as_objects, verdict_table
+from filter.records.verdicts import SCHEMA, Verdict, as_objects
 from filter.settings import RoleSettings, dotted
 from filter.state import Snapshot, open_state, publish_state
 
 Event = Mapping[str, Any]
 Folder = str | PathLike[str]
 
-_BATCH, _IN_FLIGHT = 4096, 1024
+_BATCH = 4096
 _KEPT_SETTINGS = "filter.json"
+
+
+class _Chosen(NamedTuple):
+    """The stream that a filter works on."""
+
+    name: str
+    reader: PlainReader
+    singly: OneByOne
 
 
 class Filter:
@@ -71,11 +80,10 @@ class Filter:
         self._state = self._resources.enter_context(open_state(folder, self._settings, _saved))
         self._engine = self._state.engine
         self._engine.retune(self._settings.learning())
-        self._name, self._unsettled = "", 0
-        self._plain: PlainReader | None = None  # once the stream is chosen
+        self._chosen: _Chosen | None = None
         used = [name for name, own in self._engine.streams.items() if own.events]
         if stream or len(used) == 1:
-            self._commit(self._choose(stream or used[0], Rows(0)))
+            self._commit(*self._choose(stream or used[0], Rows(0)))
 
     @classmethod
     def load(cls, folder: Folder, **options: Any) -> Self:
@@ -86,18 +94,12 @@ class Filter:
         """The event is remembered, so that its label can find it. Without an id, it gets one."""
         with self._lock:
             self._check_open()
-            verdict = None
-            if self._plain and type(event) is dict and (plain := self._plain.read(event)):
-                verdict = self._engine.in_flight[self._name].score_plain(plain)
-            if not verdict:
-                name, events = self._read(self._rows([event]), 0)
-                self._engine.in_flight[name].score(events)
-                answers = self._engine.in_flight[name].answers()
-                (verdict,) = as_objects(verdict_table(name, events.ids, *answers))
-            self._unsettled += 1
-            if self._unsettled >= _IN_FLIGHT:
-                self._settle()
-            return verdict
+            chosen = self._chosen
+            plain = chosen and type(event) is dict and chosen.reader.read(event)
+            if chosen and plain and (verdict := chosen.singly.score_plain(plain)):
+                return verdict
+            chosen, events = self._read(self._rows([event]), 0)
+            return chosen.singly.score(events)
 
     def score_many(self, events: Iterable[Event] | Any) -> Any:
         """Verdicts in order: a list, or for a pandas, Polars or Arrow table, one of that kind."""
@@ -113,13 +115,17 @@ class Filter:
                 read.append(self._read(rows, done))
                 done += rows.count
             nothing = Due.none()
-            tables = [self._engine.process(name, own, nothing).verdicts for name, own in read]
+            tables = [self._engine.process(to.name, own, nothing).verdicts for to, own in read]
         verdicts = pa.concat_tables([SCHEMA.empty_table(), *tables])
         return _like(events, verdicts) if is_table else as_objects(verdicts)
 
     def learn(self, id: str | int, label: str | int | bool, **more: Any) -> None:
         """`more` may give a label's `source`, `by`, `loss` and `time`. It may precede its event."""
-        self.learn_many([{"id": id, "label": label, **more}])
+        with self._lock:
+            self._check_open()
+            plain = not more and plain_label(id, label)
+            if not (plain and self._chosen and self._chosen.singly.learn(*plain)):
+                self.learn_many([{"id": id, "label": label, **more}])
 
     def learn_many(self, ids: Iterable[Any], labels: Iterable[Any] | None = None) -> None:
         """Ids and their labels; or label records, as a list or a table. None is no label."""
@@ -169,17 +175,18 @@ class Filter:
         except (TypeError, UnicodeError, RecursionError) as error:
             raise UsageError(str(error)) from error
 
-    def _read(self, rows: Rows, first: int) -> tuple[str, Events]:
-        chosen = (self._name, self._plain.roles) if self._plain else self._choose(None, rows)
-        events = direct.given_events(rows, chosen[1], first)
-        self._commit(chosen)
-        return chosen[0], events
+    def _read(self, rows: Rows, first: int) -> tuple[_Chosen, Events]:
+        if self._chosen:
+            return self._chosen, direct.given_events(rows, self._chosen.reader.roles, first)
+        name, roles = self._choose(None, rows)
+        events = direct.given_events(rows, roles, first)  # Refused ones choose nothing.
+        return self._commit(name, roles), events
 
-    def _commit(self, chosen: tuple[str, Roles]) -> None:
-        if not self._plain:
-            self._name = chosen[0]
-            self._plain = PlainReader(chosen[1], self._settings.limits.record_bytes)
-            self._state.roles[self._name] = overlaid(self._state.roles[self._name], self._mapped)
+    def _commit(self, name: str, roles: Roles) -> _Chosen:
+        reader = PlainReader(roles, self._settings.limits.record_bytes)
+        self._chosen = _Chosen(name, reader, OneByOne(self._engine, name))
+        self._state.roles[name] = overlaid(self._state.roles[name], self._mapped)
+        return self._chosen
 
     def _choose(self, name: str | None, rows: Rows) -> tuple[str, Roles]:
         known = {own: overlaid(roles, self._mapped) for own, roles in self._state.roles.items()}
@@ -187,12 +194,9 @@ class Filter:
         return name, Roles(known[name], self._settings.mail)
 
     def _settle(self) -> None:
-        """Take in the events that were scored one by one, which is quicker done together."""
         self._check_open()
-        if self._unsettled and (scored := self._engine.in_flight[self._name].take()):
-            self._engine.in_flight[self._name].land()
-            self._engine.record(self._name, scored)
-        self._unsettled = 0
+        if self._chosen:
+            self._chosen.singly.settle()
 
 
 def _settings_of(folder: Path) -> dict[str, Any]:

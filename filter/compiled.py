@@ -28,7 +28,11 @@ _RECORDS = [
     for name in ("events", "labels", "roles", "steps", "vectors", "verdicts")
 ]
 # By package or module, the other packages that its kernels call.
-_CALLS = {"monitoring": ["learning"], "singles": ["decisions", "features", "learning"], "twins": []}
+_CALLS = {
+    "monitoring": ["learning"],
+    "single_steps": ["decisions", "features", "learning"],
+    "twins": [],
+}
 
 
 def kernel(function: Function) -> Function:

@@ -77,13 +77,15 @@ class Engine:
         self.in_flight[stream].forget_last()
         return scored
 
-    def record(self, stream: str, scored: Scored, sent_at: float = 0) -> Answer:
+    def record(
+        self, stream: str, scored: Scored, sent_at: float = 0, due: Due | None = None
+    ) -> Answer:
         """Take in events that were scored before, here or by another worker.
 
         `sent_at` is when they reached Kafka, which tells how long labels have waited for them.
         """
         self.streams[stream].state.maturing.labels_trail = self.backlogs.labels_trail(sent_at)
-        answers, refused = self._advance(stream, scored.events, scored, Due.none())
+        answers, refused = self._advance(stream, scored.events, scored, due or Due.none())
         table = verdict_table(stream, scored.events.ids, *answers)
         return Answer(table, refused + self._expire(sent_at))
 
@@ -154,7 +156,7 @@ class Engine:
             return False
         return not self.early.count or not (
             self.early.has_older(self._expiry(sent_at))
-            or self.early.awaits(hash_rows(scored.events.ids))
+            or self.early.awaits(set(hash_rows(scored.events.ids).tolist()))
         )
 
     def _expiry(self, sent_at: float) -> float:

@@ -21,7 +21,8 @@ from filter.records.steps import TAUGHT, scoring_steps
 from filter.records.verdicts import Verdict
 from filter.scoring import Run, Scored
 from filter.settings import Settings
-from filter.singles import MAX_TEXT, Singles
+from filter.single_steps import MAX_TEXT, Example
+from filter.singles import Singles
 from filter.stream import Answers, Stream, first_answers, receipts_of
 
 
@@ -67,22 +68,30 @@ class InFlight:
     def score_plain(self, event: Plain) -> Verdict | None:
         """The same for one event, many times sooner. None for a long text or a repeat."""
         id = event.id or new_id()
-        key, is_known = self._stream.ledger.index.look_up(id.encode())
-        if self._keys is None:
-            self._keys = {key for flight in self._flights for key in flight.keys.tolist()}
-        if is_known or key in self._keys or len(event.text) > MAX_TEXT:
+        (key, row), keys = self._stream.ledger.index.look_up(id.encode()), self.keys()
+        if row != NOWHERE or key in keys or len(event.text) > MAX_TEXT:
             return None
-        if (singles := self._singles) is None:
-            policy = Policy.of(self._settings.decisions)
-            singles = self._singles = Singles(self._stream, self._settings.model.bits, policy)
-        self._laid()
-        self._keys.add(key)
+        singles = self._open_singles()
+        keys.add(key)
         verdict = singles.score(
             id, key, now() if event.time is None else event.time, event, self._deciding
         )
         if singles.is_full:
             self._close_singles()
         return verdict
+
+    def learn_plain(self, example: Example, label: int) -> bool:
+        """For good, so only where there is no journal. Nothing may lift until the events land."""
+        return self._open_singles().learn(example, label)
+
+    def example(self, key: int) -> Example | None:
+        """One of the last events that `score_plain` had."""
+        return self._singles.example(key) if self._singles else None
+
+    def keys(self) -> set[int]:
+        if self._keys is None:
+            self._keys = {key for flight in self._flights for key in flight.keys.tolist()}
+        return self._keys
 
     def answers(self) -> Answers:
         """For the events that `score` had last. A repeat gets the verdict that it got before."""
@@ -122,8 +131,15 @@ class InFlight:
             self._overlay.lift()
             self._overlay = None
 
+    def _open_singles(self) -> Singles:
+        self._laid()
+        if not self._singles:
+            policy = Policy.of(self._settings.decisions)
+            self._singles = Singles(self._stream, self._settings.model.bits, policy)
+        return self._singles
+
     def _close_singles(self) -> None:
-        if self._singles and self._overlay:
+        if self._singles and self._singles.is_used and self._overlay:
             scored, keys = self._singles.close(self._overlay)
             self._flights.append(_Flight(scored, keys, np.ones(len(keys), bool)))
 

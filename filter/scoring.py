@@ -17,7 +17,7 @@ from filter.features.vectoriser import Draft, Vectoriser
 from filter.learning.model import PREDICTION, Model, Notes, run_model
 from filter.monitoring.novelty import Novelty
 from filter.records.events import Content, Events
-from filter.records.steps import TAUGHT, Act, scoring_steps
+from filter.records.steps import BY_THE_MODEL, STEP, TAUGHT, Act, scoring_steps
 from filter.records.vectors import VIEWS, Vectors
 from filter.records.verdicts import Action, Reasons, Said
 from filter.settings import Settings
@@ -65,6 +65,8 @@ class Scorer:
         # The keys of events that a report knows to be bad, and why any of those were allowed.
         self.suspects = np.zeros(0, np.int64)
         self.excuses: dict[int, list[tuple[str, float]]] = {}
+        # The next lessons, which the model has had already: the bytes of a STEP and a TAUGHT each.
+        self.learned_ahead: list[tuple[bytes, bytes]] = []
         self._stream, self._decisions, self.rules = stream, settings.decisions, rules
         self._vectoriser, self._terms = Vectoriser(settings.model.bits), np.zeros(0, np.float32)
 
@@ -96,7 +98,7 @@ class Scorer:
         content, _ = _run_profiles(profiles, run, served.events)
         cases = Cases(run.keys, run.new, served.context.moments, served.predictions)
         follow(deciding, self._decisions, cases, served.verdicts)
-        if len(places := np.flatnonzero(run.steps["act"] == Act.LEARN)):
+        if len(places := self._lessons_left(run)):
             lessons = run._replace(steps=take(run.steps, places))
             predictions = concat([served.predictions, *(batch.predictions for batch in run.past)])
             self._run_model(model, lessons, served.events, content, served.context, predictions)
@@ -118,6 +120,17 @@ class Scorer:
         ruled, names = self.rules.apply(self._stream, events)
         texts = [f"rule: {name}".encode() for name in names.values()]
         return ruled, [Said(np.fromiter(names, np.int64), texts, np.full(len(names), np.nan))]
+
+    def _lessons_left(self, run: Run) -> Array:
+        """Their places among the steps. The others get what the model noted when it had them."""
+        places, count = np.flatnonzero(run.steps["act"] == Act.LEARN), len(self.learned_ahead)
+        if count:
+            steps, taught = map(b"".join, zip(*self.learned_ahead, strict=True))
+            for field in BY_THE_MODEL:
+                run.steps[field][places[:count]] = np.frombuffer(steps, STEP)[field]
+            run.taught[run.steps["example"][places[:count]]] = np.frombuffer(taught, TAUGHT)
+            self.learned_ahead.clear()
+        return places[count:]
 
     def _excuse(self, seen: Pass, keys: Array, missed: Array) -> None:
         causes = _causes(seen, self._vectoriser.work, missed, _REASONS, signed=True)

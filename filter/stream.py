@@ -213,11 +213,16 @@ class Stream:
         known = np.flatnonzero(ruling.taught["learned"])
         taught[examples[known]] = ruling.taught[known]
         lessons = lesson_steps(examples, ruling.labels, ruling.replaces, ruling.was_assumed)
-        self.state = self.state._replace(model=self.state.model.with_room(len(lessons)))
+        self.make_room(len(lessons))
         steps = merged(
             scoring_steps(new), where(lessons, ruling.teaches), positions[ruling.teaches]
         )
         return Run(steps, keys, new, past, taught), examples
+
+    def make_room(self, labels: int) -> Model:
+        if (model := self.state.model.with_room(labels)) is not self.state.model:
+            self.state = self.state._replace(model=model)
+        return model
 
     def with_all_names(self, events: Events) -> Events:
         """A field that every event of a batch lacks can still be among their reasons."""

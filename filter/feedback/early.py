@@ -38,8 +38,8 @@ class EarlyLabels:
         oldest = next(iter(self._by_key.values()), None)
         return bool(oldest and np.frombuffer(oldest[0][1], LABEL)[0]["read_at"] < time)
 
-    def awaits(self, keys: Array) -> bool:
-        return any(map(self._by_key.__contains__, keys.tolist()))
+    def awaits(self, keys: set[int]) -> bool:
+        return not self._by_key.keys().isdisjoint(keys)
 
     def expire(self, before: float) -> Labels:
         """Give up the labels of ids whose first label was read before this time."""

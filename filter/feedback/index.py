@@ -52,9 +52,13 @@ class Index:
         _find(self._slots, self._entries, np.ascontiguousarray(keys), oldest, places)
         return np.where(places == NOWHERE, NOWHERE, places + self._first)
 
-    def look_up(self, id: bytes) -> tuple[int, bool]:
-        """One id's key, and whether it has a row."""
-        return _look_up(self._slots, self._entries, id, self.oldest - self._first)
+    def look_up(self, id: bytes) -> tuple[int, int]:
+        """One id's key, and its row or NOWHERE."""
+        key, place = _look_up(self._slots, self._entries, id, self.oldest - self._first)
+        return key, NOWHERE if place == NOWHERE else place + self._first
+
+    def has_label(self, row: int) -> bool:
+        return bool(self._entries["label"].item(row - self._first) != NOWHERE)
 
     def labels(self, rows: Array) -> Array:
         low = self._entries["label"][rows - self._first].astype(np.int64)
@@ -132,9 +136,9 @@ def _find(slots: Array, entries: Array, keys: Array, oldest: Array, places: Arra
 
 
 @kernel
-def _look_up(slots: Array, entries: Array, id: Any, oldest: int) -> tuple[int, bool]:
+def _look_up(slots: Array, entries: Array, id: Any, oldest: int) -> tuple[int, int]:
     key = hash_bytes(0, id)
-    return key, slots[_probe(slots, entries, key, oldest)] != 0
+    return key, slots[_probe(slots, entries, key, oldest)] - 1
 
 
 @kernel

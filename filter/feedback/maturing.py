@@ -126,6 +126,10 @@ class Maturing(msgspec.Struct):
         lanes = ripe[chosen] % LANES
         return labels, self.since + (ripe[chosen] - self.first[lanes]) * events // rows[lanes]
 
+    def is_idle_at(self, count: int) -> bool:
+        """Whether it is certain that no label is assumed until there are so many events."""
+        return count < self.tick and self.first.tobytes() == self.stop.tobytes()
+
     def seen(self) -> Array:
         """By action, whether somebody who could report an event has seen it."""
         return np.asarray(self.leaks["found"] | (np.arange(len(Action)) == Action.ALLOW))

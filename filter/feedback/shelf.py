@@ -59,7 +59,7 @@ class Shelf(Generic[Batch]):
         """The given rows, which must be in rising order."""
         parts, done = [], 0
         while done < len(rows):
-            first, batch = self._holding(int(rows[done]))
+            first, batch = self.holding(int(rows[done]))
             stop = int(np.searchsorted(rows, first + size(batch)))
             own = rows[done:stop] - first
             unbroken = own[-1] - own[0] == len(own) - 1
@@ -70,9 +70,19 @@ class Shelf(Generic[Batch]):
     def scan(self, row: int) -> Iterator[tuple[int, Batch]]:
         """All rows from `row` on, in batches with the number of their first."""
         while row < self.count:
-            first, batch = self._holding(row)
+            first, batch = self.holding(row)
             yield row, take(batch, slice(row - first, None))
             row = first + size(batch)
+
+    def holding(self, row: int) -> tuple[int, Batch]:
+        """The batch that has this row, after the number of its first."""
+        if row >= self._rows[0]:
+            place = bisect_right(self._rows, row) - 1
+            return self._rows[place], self._recent[place]
+        if not (self._unpacked and 0 <= row - self._unpacked[0] < size(self._unpacked[1])):
+            first, data = self.archive.read(row)
+            self._unpacked = first, unpack(data, self._kind)
+        return self._unpacked
 
     def flush(self) -> Future[None]:
         """Start writing all rows to disk, once the write before has ended."""
@@ -107,15 +117,6 @@ class Shelf(Generic[Batch]):
     def _forget_before(self, row: int) -> None:
         leaving = max(bisect_right(self._rows, row) - 1, 0)
         del self._recent[:leaving], self._rows[:leaving], self._bytes[:leaving]
-
-    def _holding(self, row: int) -> tuple[int, Batch]:
-        if row >= self._rows[0]:
-            place = bisect_right(self._rows, row) - 1
-            return self._rows[place], self._recent[place]
-        if not (self._unpacked and 0 <= row - self._unpacked[0] < size(self._unpacked[1])):
-            first, data = self.archive.read(row)
-            self._unpacked = first, unpack(data, self._kind)
-        return self._unpacked
 
 
 def _regrouped(batches: list[Batch], blob_bytes: int) -> Iterator[Batch]:

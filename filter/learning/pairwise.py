@@ -73,8 +73,9 @@ class Pairwise(NamedTuple):
 
     def with_room(self, points: int) -> "Pairwise":
         """Itself, or if its buffers are unbounded and can't take so many more, a larger copy."""
-        more = int(self.buffers["offered"].max()) + points - self.slots.shape[1]
-        if self.buffers["policy"][0] != Policy.UNBOUNDED or more <= 0:
+        if self.buffers["policy"].item(0) != Policy.UNBOUNDED:
+            return self
+        if (more := int(self.buffers["offered"].max()) + points - self.slots.shape[1]) <= 0:
             return self
 
         def longer(array: Array, axis: int = 1) -> Array:

@@ -1,4 +1,4 @@
-"""A short way to read one plain event, for callers who wait for its verdict.
+"""A short way to read one plain event or label, for callers who hand them over singly.
 
 Columns take a millisecond to set up. So the usual values are read here, and anything else, wrong
 values too, is left to `decode_events`. A test holds that the two agree.
@@ -11,9 +11,12 @@ import struct
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from connectors.rows import MAX_NAME
 from filter.records.decoding import TEXT_BYTES, TEXT_SPACES, field_of
 from filter.records.events import CELL
+from filter.records.labels import SPELLINGS
 from filter.records.roles import SINGLE, Role, Roles
 from filter.records.values import HUGE, MAX_ID_BYTES, TINY
 
@@ -26,6 +29,7 @@ _ISO = re.compile(
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _LEFT_OUT = (Role.LABEL, Role.LOSS, Role.IGNORE)
+_SCALARS = (str, int, float, np.bool_, np.number)
 # As plain numbers, which compare much faster.
 _TEXT, _CATEGORY, _NUMBER, _AMOUNT = map(int, (Role.TEXT, Role.CATEGORY, Role.NUMBER, Role.AMOUNT))
 
@@ -113,6 +117,18 @@ class PlainReader:
         if Role.AMOUNT in singles:
             features.append((singles[Role.AMOUNT], field_of("amount"), _AMOUNT))
         return _Shape(singles.get(Role.ID), singles.get(Role.TIME), features, names)
+
+
+def plain_label(id: Any, label: Any) -> tuple[str, int] | None:
+    """The id as text, and BAD or GOOD."""
+    if isinstance(id, (np.integer, np.str_)):
+        id = id.item()
+    try:
+        name = _id(id)
+    except (TypeError, ValueError):
+        return None
+    value = isinstance(label, _SCALARS) and SPELLINGS.get(str(label).lower())
+    return (name, value) if name and value else None
 
 
 def _flat(event: dict[str, Any], prefix: str = "", room: int = 8) -> dict[str, Any]:

@@ -36,6 +36,7 @@ STEP = struct(
     was_assumed="?",
     alarm="?",  # from the model: whether this label showed that the loss has risen
 )
+BY_THE_MODEL = ("hindsight", "undone", "alarm")
 # What an event's label did to the model, so that a correction can take it back.
 TAUGHT = struct(weight="f4", haste="f4", pulls=("f4", (VIEWS,)), learned="?", mixed="?")
 
