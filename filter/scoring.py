@@ -169,9 +169,10 @@ def reasons_for(seen: Pass, work: Workspace, rows: Array, ruled: Array) -> list[
     """What raised these events' scores. Each gets some reason, unless a rule gave it one."""
     if not len(rows):
         return []
-    causes, silent = _causes(seen, work, rows, _REASONS, signed=False), ruled == NO_RULE
-    silent[causes.rows] = False
-    rows = rows[silent[rows]]
+    causes = _causes(seen, work, rows, _REASONS, signed=False)
+    if not (silent := set(rows.tolist()).difference(causes.rows.tolist())):
+        return [causes]
+    rows = np.array([row for row in sorted(silent) if ruled[row] == NO_RULE], np.int64)
     return [causes, Said(rows, [b"nothing stands out"] * len(rows), np.zeros(len(rows)))]
 
 
@@ -179,7 +180,7 @@ def _causes(seen: Pass, work: Workspace, rows: Array, most: int, signed: bool) -
     events, facts, vectors, origins, notes = seen
     weighed = vectors, origins, notes.terms, notes.factors
     causes = attribute(work, events.content, facts, *weighed, rows, most, signed)
-    return phrases(events, facts, rows, causes)
+    return phrases(events, facts, causes)
 
 
 def _run_profiles(profiles: Profiles, run: Run, events: Events) -> tuple[Content, Context]:

@@ -24,6 +24,7 @@ from filter.single_steps import MAX_TEXT, Example, Lesson, OpenBatch, learn_one,
 from filter.stream import Stream
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_MICROSECOND = datetime.timedelta(microseconds=1)
 _ACTIONS = list(map(str, Action))
 _verdict = struct.Struct("=ddddqBB").unpack_from  # as VERDICT is laid out
 
@@ -75,7 +76,7 @@ class Singles:
         return Verdict(
             id,
             stream.name,
-            _EPOCH + datetime.timedelta(microseconds=round(time * 1e6)),
+            _EPOCH + _MICROSECOND * round(time * 1e6),
             score,
             priority,
             _ACTIONS[action],

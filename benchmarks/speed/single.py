@@ -112,11 +112,12 @@ def events(data):
         job = table.drop("label").to_dicts(), bad, len(table) // 200 * 100
         ours, theirs = in_turn(lambda job=job: _ours(*job), lambda job=job: _theirs(*job))
         yield _in_microseconds(f"`Filter.score` on {name}, beside River", ours, theirs, 1)
-    job = job[0][:2500], bad[:2500]
-    ours, theirs = in_turn(lambda: _ours_in_turn(*job), lambda: _theirs_in_turn(*job))
-    yield _in_microseconds(
-        "`score` and `learn` by turns on payments, beside River", ours, theirs, ""
-    )
+        ours, theirs = in_turn(
+            lambda job=job: _ours_in_turn(*job[:2]), lambda job=job: _theirs_in_turn(*job[:2])
+        )
+        yield _in_microseconds(
+            f"`score` and `learn` by turns on {name}, beside River", ours, theirs, ""
+        )
 
     empty, firsts = f"127.0.0.1:{free_port()}", iter(range(0, 10**9, _REQUESTS))
     with (

@@ -30,7 +30,7 @@ _LONGEST_WORD = 24
 _OPENING = tuple(b'word "')
 PHRASE_BYTES = len(_OPENING) + 4 * _LONGEST_WORD + 2
 # Most causes are words, so their phrase is written here, in UTF-8.
-CAUSE = struct(weight="f8", place="i8", phrase=("u1", (PHRASE_BYTES,)), source="u1")
+CAUSE = struct(event="i8", weight="f8", place="i8", phrase=("u1", (PHRASE_BYTES,)), source="u1")
 
 
 class _Totals(NamedTuple):
@@ -56,17 +56,17 @@ def attribute(
     most: int,
     signed: bool,
 ) -> Array:
-    """These events' `most` weightiest causes. Unless `signed`, only those that raise a score.
+    """Each event's `most` weightiest causes, in order. Unless `signed`, only those that raise it.
 
     A feature adds its term, times the factor of its event's view, to the log odds.
     """
-    causes = np.zeros((len(events), most), CAUSE)
+    causes = np.zeros(len(events) * most + 1, CAUSE)  # The last is for swaps.
     room = _CELLS + len(work.codes) + len(facts.items)
     totals = _Totals(np.empty(room), np.empty(len(work.codes), np.int64))
-    _attribute(
-        work, content, facts, vectors, origins, terms, factors, events, totals, signed, causes
-    )
-    return causes
+    weighed = vectors, origins, terms, factors
+    return causes[
+        : _attribute(work, content, facts, *weighed, events, most, signed, totals, causes)
+    ]
 
 
 @kernel
@@ -79,11 +79,13 @@ def _attribute(
     terms: Array,
     factors: Array,
     events: Array,
-    totals: _Totals,
+    most: int,
     signed: bool,
+    totals: _Totals,
     causes: Array,
-) -> None:
-    for row, event in enumerate(events):
+) -> int:
+    count = 0
+    for event in events:
         codes = work.codes[: plain_text(content, event, work)[0]]
         tokens = work.tokens[: text.tokenise(work, codes)]
         first_fact = _CELLS + len(row_of(content.cells, event))
@@ -102,11 +104,11 @@ def _attribute(
             own, factor = beside(vectors, event, view, origins), factors[event, view]
             for place, term in enumerate(beside(vectors, event, view, terms)):
                 sums[_slot(view, own[place], totals.token_at)] += factor * term
-        for cause in causes[row]:
+        for cause in causes[count : count + most]:
             slot = _weightiest(sums, signed)
             if slot < 0:
                 break
-            cause.weight, sums[slot] = sums[slot], 0
+            cause.event, cause.weight, sums[slot] = event, sums[slot], 0
             if slot >= first_token:
                 token = tokens[slot - first_token]
                 _quote(codes[token.start : token.stop][:_LONGEST_WORD], cause.phrase)
@@ -116,6 +118,21 @@ def _attribute(
                         sums[first_token + other] = 0
             else:
                 cause.source, cause.place = _source(slot, first_fact)
+            _move_up(causes, count)
+            count += 1
+    return count
+
+
+@inner
+def _move_up(causes: Array, place: int) -> None:
+    """Past its event's lighter causes, which a word's other places may have let it outgrow."""
+    while place and causes[place - 1].event == causes[place].event:
+        if abs(causes[place - 1].weight) >= abs(causes[place].weight):
+            break
+        causes[-1] = causes[place]
+        causes[place] = causes[place - 1]
+        causes[place - 1] = causes[-1]
+        place -= 1
 
 
 @inner

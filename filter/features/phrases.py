@@ -47,20 +47,16 @@ _FACTS = {
 }
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 _LONGEST_VALUE = 60
+_PHRASE = np.dtype(f"S{PHRASE_BYTES}")
 
 
-def phrases(events: Events, facts: Ragged, rows: Array, causes: Array) -> Said:
-    """The causes of these events, each event's weightiest first."""
-    owners, places = np.nonzero(causes["weight"])
-    weights = causes["weight"][owners, places]
-    order = np.lexsort((-np.abs(weights), owners))
-    found, owners = causes.ravel().take((owners * causes.shape[1] + places)[order]), rows[owners]
-    texts = found["phrase"].view(f"S{PHRASE_BYTES}").ravel().tolist()
-    others = np.flatnonzero(found["source"])
-    columns = (others, owners[others], found["source"][others], found["place"][others])
-    for number, event, source, place in zip(*(own.tolist() for own in columns), strict=True):
-        texts[number] = _phrase(events, facts, event, source, place).encode()
-    return Said(owners, texts, found["weight"])
+def phrases(events: Events, facts: Ragged, causes: Array) -> Said:
+    texts, rows = causes["phrase"].view(_PHRASE).ravel().tolist(), causes["event"]
+    if len(others := causes["source"].nonzero()[0]):
+        columns = (others, rows[others], causes["source"][others], causes["place"][others])
+        for number, event, source, place in zip(*(own.tolist() for own in columns), strict=True):
+            texts[number] = _phrase(events, facts, event, source, place).encode()
+    return Said(rows, texts, causes["weight"])
 
 
 def history(facts: Ragged, event: int, field: int) -> list[str]:
