@@ -105,7 +105,7 @@ class Filter:
         """Verdicts in order: a list, or for a pandas, Polars or Arrow table, one of that kind."""
         is_table = _is_table(events)
         with self._lock:
-            self._settle()
+            self._check_open()
             # All are read first, so that a bad one leaves no trace of the others.
             read, done = [], 0
             needed = [n for n, role in Roles(self._mapped).mapped.items() if role < Role.LABEL]
@@ -114,6 +114,7 @@ class Filter:
             ):
                 read.append(self._read(rows, done))
                 done += rows.count
+            self._settle()  # Only now, as the caller's iterator may have used this filter.
             nothing = Due.none()
             tables = [self._engine.process(to.name, own, nothing).verdicts for to, own in read]
         verdicts = pa.concat_tables([SCHEMA.empty_table(), *tables])
@@ -136,13 +137,11 @@ class Filter:
             ids = [{"id": id, "label": label} for id, label in zip(ids, labels, strict=True)]
         is_table = _is_table(ids)
         with self._lock:
-            self._settle()
             batches = _table_rows(ids) if is_table else map(self._rows, _batched(ids))
-            for own in [
-                direct.given_labels(rows, self._settings, may_be_empty=True) for rows in batches
-            ]:
-                if size(own):
-                    self._engine.learn(own)
+            read = [direct.given_labels(own, self._settings, may_be_empty=True) for own in batches]
+            self._settle()
+            for own in filter(size, read):
+                self._engine.learn(own)
 
     def save(self, folder: Folder) -> None:
         """Replace the folder's state. `filter run --seed` and `replay --state` can use it too."""

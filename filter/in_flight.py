@@ -19,7 +19,7 @@ from filter.records.events import Events
 from filter.records.plain import Plain
 from filter.records.steps import TAUGHT, scoring_steps
 from filter.records.verdicts import Verdict
-from filter.scoring import Run, Scored
+from filter.scoring import Noted, Run, Scored
 from filter.settings import Settings
 from filter.single_steps import MAX_TEXT, Example
 from filter.singles import Singles
@@ -80,13 +80,18 @@ class InFlight:
             self._close_singles()
         return verdict
 
-    def learn_plain(self, example: Example, label: int) -> bool:
+    def learn_plain(self, example: Example, label: int) -> Noted | None:
         """For good, so only where there is no journal. Nothing may lift until the events land."""
         return self._open_singles().learn(example, label)
 
     def example(self, key: int) -> Example | None:
-        """One of the last events that `score_plain` had."""
-        return self._singles.example(key) if self._singles else None
+        """The event in flight with this key, which the ledger must not know."""
+        if self._singles and (example := self._singles.example(key)):
+            return example
+        for scored, keys, new in reversed(self._flights) if key in self.keys() else ():
+            for row in np.flatnonzero((keys == key) & new).tolist():
+                return Example(scored.events.content, scored.context, scored.predictions, row)
+        return None
 
     def keys(self) -> set[int]:
         if self._keys is None:

@@ -1,7 +1,7 @@
 """Events and labels that a program hands over one at a time.
 
-They take effect at once, and reach the ledger and the monitors later, as one batch. The outcome is
-that of a batch for each, which a property test holds.
+They take effect at once, and reach the ledger and the monitors later, as one batch. The verdicts
+and the model are as if each label had been a batch, which a property test holds.
 """
 
 import time
@@ -18,6 +18,7 @@ from filter.records.events import Events
 from filter.records.labels import Labels
 from filter.records.plain import Plain
 from filter.records.verdicts import Verdict, as_objects, verdict_table
+from filter.scoring import Noted
 from filter.single_steps import ROWS, Example
 
 
@@ -26,6 +27,7 @@ class _Learned(NamedTuple):
     value: int
     time: float
     position: int
+    noted: Noted
 
 
 class OneByOne:
@@ -34,7 +36,7 @@ class OneByOne:
         self._in_flight = engine.in_flight[stream]
         self._others = [own for own in engine.streams.values() if own is not self._stream]
         # What the ledger has yet to get.
-        self._events = 0
+        self._events = self._before_last_label = 0
         self._labels: dict[int, _Learned] = {}
 
     def score_plain(self, event: Plain) -> Verdict | None:
@@ -51,26 +53,32 @@ class OneByOne:
 
     def learn(self, id: str, value: int) -> bool:
         """An analyst's label. Returns False for one that the ledger must rule on first."""
-        if len(self._labels) >= ROWS or not self._is_quiet():
+        if max(self._events, len(self._labels)) >= ROWS or not self._is_quiet():
             self.settle()
             if not self._is_quiet():
                 return False
         key, example = self._unlabelled(id.encode())
-        if not (example and self._in_flight.learn_plain(example, value)):
+        if not (noted := example and self._in_flight.learn_plain(example, value)):
             return False
-        self._labels[key] = _Learned(id, value, time.time(), self._events)
+        self._labels[key] = _Learned(id, value, time.time(), self._events, noted)
+        self._before_last_label = self._events
         return True
 
     def settle(self) -> None:
         """Call before the engine is used in any other way."""
-        if (self._events or self._labels) and (scored := self._in_flight.take()):
+        labels, self._labels = list(self._labels.values()), {}
+        self._events = self._before_last_label = 0
+        if scored := self._in_flight.take():
             self._in_flight.land()
-            self._engine.record(self._stream.name, scored, due=self._due())
-        self._events, self._labels = 0, {}
+            try:
+                self._stream.scorer.learned_ahead = [label.noted for label in labels]
+                self._engine.record(self._stream.name, scored, due=_due(labels) if labels else None)
+            finally:
+                self._stream.scorer.learned_ahead = []
 
     def _count_event(self) -> None:
         self._events += 1
-        if self._events >= ROWS:
+        if self._events - self._before_last_label >= ROWS:
             self.settle()
 
     def _is_quiet(self) -> bool:
@@ -97,10 +105,9 @@ class OneByOne:
         first, body = self._stream.ledger.bodies.holding(row)
         return key, Example(body.events.content, body.context, body.predictions, row - first)
 
-    def _due(self) -> Due | None:
-        if not self._labels:
-            return None
-        ids, *numbers = zip(*self._labels.values(), strict=True)
-        values, times, positions = map(np.array, numbers)
-        names = Ragged.from_strings(pa.array(ids, pa.string()))
-        return Due(Labels.of(names, values, np.full(len(ids), np.nan), times), positions)
+
+def _due(labels: list[_Learned]) -> Due:
+    ids, *numbers, _ = zip(*labels, strict=True)
+    values, times, positions = map(np.array, numbers)
+    names = Ragged.from_strings(pa.array(ids, pa.string()))
+    return Due(Labels.of(names, values, np.full(len(ids), np.nan), times), positions)

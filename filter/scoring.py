@@ -56,6 +56,13 @@ class Pass(NamedTuple):
     notes: Notes
 
 
+class Noted(NamedTuple):
+    """What the model wrote down of one lesson."""
+
+    step: bytes
+    taught: bytes
+
+
 class Scorer:
     def __init__(self, stream: str, settings: Settings, rules: Rules) -> None:
         self.novelty: Novelty | None = None
@@ -65,8 +72,8 @@ class Scorer:
         # The keys of events that a report knows to be bad, and why any of those were allowed.
         self.suspects = np.zeros(0, np.int64)
         self.excuses: dict[int, list[tuple[str, float]]] = {}
-        # The next lessons, which the model has had already: the bytes of a STEP and a TAUGHT each.
-        self.learned_ahead: list[tuple[bytes, bytes]] = []
+        # While a batch is followed: its first lessons, if the model has had them already.
+        self.learned_ahead: list[Noted] = []
         self._stream, self._decisions, self.rules = stream, settings.decisions, rules
         self._vectoriser, self._terms = Vectoriser(settings.model.bits), np.zeros(0, np.float32)
 

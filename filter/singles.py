@@ -19,7 +19,7 @@ from filter.learning.model import Model
 from filter.records.events import CELL, Events
 from filter.records.plain import MAX_CELLS, Plain
 from filter.records.verdicts import VERDICT, Action, Reason, Reasons, Said, Verdict
-from filter.scoring import Pass, Scored, reasons_for
+from filter.scoring import Noted, Pass, Scored, reasons_for
 from filter.single_steps import MAX_TEXT, Example, Lesson, OpenBatch, learn_one, score_one
 from filter.stream import Stream
 
@@ -92,18 +92,17 @@ class Singles:
             return None
         return Example(batch.content, batch.context, batch.cases.predictions, row)
 
-    def learn(self, example: Example, label: int) -> bool:
-        """The model keeps the lesson, and the profiles until `close`. False if it doesn't fit."""
+    def learn(self, example: Example, label: int) -> Noted | None:
+        """The model keeps the lesson, and the profiles until `close`. None if it doesn't fit."""
         stream, lesson = self._stream, self._lesson
         model = stream.make_room(labels=1)
         if not self._learning or self._learning[0] is not model:
             given = (stream.state.profiles, model, self._work, self._batch, lesson)
             self._learning = model, bind(learn_one, *given, later=(example, label))
-        if not self._learning[1](example, label):
-            return False
-        stream.scorer.learned_ahead.append((lesson.step.tobytes(), lesson.taught.tobytes()))
         self.is_used = True
-        return True
+        if not self._learning[1](example, label):
+            return None
+        return Noted(lesson.step.tobytes(), lesson.taught.tobytes())
 
     def close(self, overlay: Overlay) -> tuple[Scored, Array]:
         """The rows and their keys. The overlay takes over the undoing of what they did."""

@@ -98,6 +98,36 @@ def test_unbounded_buffers_grow_with_single_labels():
     assert outcome(make, steps, singly=True)[0] == outcome(make, steps, singly=False)[0]
 
 
+def test_an_early_label_waits_as_long_after_either_way():
+    events = [{"id": n, "time": n, "card": f"c{n % 3}", "amount": n % 50} for n in range(31_030)]
+    with Filter(settings=SMALL) as model:
+        model.score_many(events[:30_000])  # Ticks are far apart by then.
+        model.save("old")
+    steps = [(31_010, 1), *events[30_000:31_000], (30_999, 0), *events[31_000:]]
+    assert short_lessons(lambda: Filter.load("old"), steps) == 1
+
+
+@pytest.mark.parametrize("batch", ["score_many", "learn_many"])
+def test_a_batchs_own_iterator_may_use_the_filter(batch):
+    events = traffic("payment", 44)
+
+    def feed():
+        model.learn(events[0]["id"], 1)
+        model.learn(model.score(events[41]).id, 0)
+        yield events[42] if batch == "score_many" else {"id": events[1]["id"], "label": 0}
+
+    with Filter(settings=SMALL) as model:
+        model.score_many(events[:40])
+        getattr(model, batch)(feed())
+        assert model.score_many(events[43:])[0].model == 2 + (batch == "learn_many")
+
+
+def test_events_that_are_not_plain_are_learned_the_short_way_too():
+    events = [event | {"tags": ["a", "b"]} for event in traffic("message", 10)]
+    steps = [*events, *((event["id"], event["label"]) for event in events)]
+    assert short_lessons(lambda: Filter(settings=SMALL), steps) == 10
+
+
 def test_assumed_labels_keep_their_turn():
     events, steps = traffic("message", 900), []
     for event, earlier in zip(events[10:], events, strict=False):
@@ -134,7 +164,7 @@ def test_events_with_many_entities_fill_the_batch_safely():
     ]
     steps = [*events[:1300], *((n, n % 5 == 0) for n in range(200))]
     steps += [step for event in events[1300:] for step in (event, (event["id"], "ham"))]
-    assert short_lessons(lambda: Filter(roles={"entity": names}, settings=SMALL), steps) > 380
+    assert short_lessons(lambda: Filter(roles={"entity": names}, settings=SMALL), steps) == 400
 
 
 @pytest.mark.parametrize("id", ["a", 7, np.int64(7), np.str_("b"), "", 1.5, True, None, "\ud800"])
