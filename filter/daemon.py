@@ -26,6 +26,7 @@ from filter.monitoring.metrics import Metrics
 from filter.monitoring.novelty import Novelty
 from filter.monitoring.windows import Sampled
 from filter.outbox import Outbox
+from filter.pace import Pace
 from filter.readiness import Readiness
 from filter.records.roles import Roles
 from filter.state import State
@@ -91,7 +92,9 @@ class Daemon:
         inputs = [*self._streams, self._feedback]
         logger.info("Reading %s", ", ".join(inputs))
         subscription = self._transport.subscribe(inputs, self.settings.kafka.group)
-        self._inbox = Inbox(subscription, self._transport, self.settings)
+        self._inbox = Inbox(
+            subscription, self._transport, self.settings, Pace(self._engine.backlogs)
+        )
         self.ready.is_open = True
         return self._inbox
 

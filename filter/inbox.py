@@ -6,20 +6,22 @@ from collections.abc import Mapping
 from connectors.transport import Backlog, Partition, Record, Subscription, Transport
 from filter.commits import Commits
 from filter.feedback.backlogs import Progress
+from filter.pace import Pace
 from filter.settings import Settings
 
 _FIRST_BATCH = 256
 # Each lot of labels holds up the next batch, so small ones are gathered for this long.
 _LABEL_SECONDS = 0.25
+_WAIT_SECONDS = 0.01
 
 
 class Inbox:
     def __init__(
-        self, subscription: Subscription, transport: Transport, settings: Settings
+        self, subscription: Subscription, transport: Transport, settings: Settings, pace: Pace
     ) -> None:
         self.commits = Commits(subscription, transport)
         self._subscription, self._most = subscription, settings.kafka.batch
-        self._feedback = settings.topic("feedback")
+        self._feedback, self._pace = settings.topic("feedback"), pace
         self._backlogs: Mapping[Partition, Backlog] = {}
         self._labels: list[Record] = []
         self._labels_at = 0.0
@@ -27,8 +29,7 @@ class Inbox:
     def take(self, events_seen: int, timeout: float) -> list[Record]:
         """A batch's labels help only the next one, so a young model gets small batches."""
         most = min(max(events_seen // 16, _FIRST_BATCH), self._most)
-        records = self._subscription.poll(most, timeout)
-        self._backlogs = self._subscription.backlogs()
+        records = self._poll(most, timeout)
         if 0 < len(records) < most // 2 and time.monotonic() < self._labels_at:
             self._labels += [record for record in records if record.topic == self._feedback]
             return [record for record in records if record.topic != self._feedback]
@@ -50,3 +51,13 @@ class Inbox:
         own = [backlog for key, backlog in self._backlogs.items() if key[0] == topic]
         ages = [time.time() - b.oldest_ms / 1000 for b in own if b.records and b.oldest_ms > 0]
         return {"records": sum(backlog.records for backlog in own), "seconds": max([0, *ages])}
+
+    def _poll(self, most: int, timeout: float) -> list[Record]:
+        if self._pace.is_ahead(self.progress()):
+            time.sleep(_WAIT_SECONDS)
+            return []
+        records = self._subscription.poll(most, timeout)
+        self._backlogs = self._subscription.backlogs()
+        if records:
+            self._pace.note_batch(self.progress())
+        return records

@@ -20,7 +20,7 @@ LAYERS = [
     ["singles"],
     ["in_flight"],
     ["engine"],
-    ["state", "history", "dead_letters", "simulator", "cases", "one_by_one"],
+    ["state", "history", "dead_letters", "simulator", "cases", "one_by_one", "pace"],
     ["schedule", "journal", "intake", "tuning", "inbox", "autosave", "traffic", "report"],
     ["follower", "imitation", "doctor", "direct", "proposal"],
     ["explain"],
