@@ -4,7 +4,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from confluent_kafka import (
@@ -240,7 +240,7 @@ class _Member:
         paused, ends = paused & self._positions.keys(), dict[Partition, int]()
         with _explained("can't read from Kafka"):
             self._consumer.pause([TopicPartition(*key) for key in paused - self._paused])
-            self._consumer.resume([TopicPartition(*key) for key in self._paused - paused])
+            self._resume(self._paused - paused)
             self._paused = paused
             fetched = _consume(self._consumer, 10_000, wait, ends)
         for partition in self._positions.keys() & (fetched.keys() | ends.keys()):
@@ -263,6 +263,14 @@ class _Member:
             if error.args[0].code() in _HOPELESS:
                 raise TransportError(f"can't commit offsets: {error.args[0].str()}") from error
             logger.info("The group is in flux, so the last batch may be read again")
+
+    def _resume(self, partitions: set[Partition]) -> None:
+        """A broker's thread with nothing to fetch sleeps for a second. A seek wakes it."""
+        self._consumer.resume([TopicPartition(*key) for key in partitions])
+        for key in partitions:
+            if position := self._positions[key]:
+                with suppress(KafkaException):
+                    self._consumer.seek(TopicPartition(*key, position))
 
     def _assigned(self, _: object, partitions: list[Any]) -> None:
         self._positions |= dict.fromkeys((p.topic, p.partition) for p in partitions)
