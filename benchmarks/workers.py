@@ -29,7 +29,7 @@ def main():
     with local_broker() as brokers:
         rows = (
             [count, average_precision(bad, scores(brokers, folder / HANDBOOK.file, count, ids))]
-            for count in (1, 3)
+            for count in (1, 3, 3, 3)  # How three share the work differs from run to run.
         )
         print_table("Average precision on the second half", ["Workers", "handbook"], rows)
 
