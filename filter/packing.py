@@ -49,9 +49,10 @@ def pack_into(file: BinaryIO, value: object, effort: Effort = Effort.USUAL) -> N
     outline = msgspec.msgpack.encode(value, enc_hook=outline_of)
     parts = [len(outline).to_bytes(_LENGTH_BYTES), outline, *contents]
     compressor = zstandard.ZstdCompressor(level=effort, write_checksum=True)
-    with compressor.stream_writer(file, sum(map(len, parts)), closefd=False) as writer:
-        for part in parts:
-            writer.write(part)
+    writer = compressor.stream_writer(file, sum(map(len, parts)), closefd=False)
+    for part in parts:
+        writer.write(part)
+    writer.close()  # Not after a failed write, whose error it would hide behind its own.
 
 
 def unpack(data: bytes, kind: type[Value]) -> Value:

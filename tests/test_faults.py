@@ -10,11 +10,13 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from kafka import KafkaAdminClient, TopicPartition
 
 from connectors.transport import Topic
 from filter.connections import connect
+from filter.packing import pack_into
 from tests import faults
 from tests.broker import free_port, java_broker
 from tests.deployment import CLIENTS, Deployment
@@ -46,6 +48,12 @@ def test_a_full_disk_stops_the_worker_and_loses_nothing(deployment):
     assert worker.process.wait(60) == 1
     assert "Error: the disk is full" in worker.log.read_text()
     finishes_whole(deployment, events)
+
+
+def test_a_disk_that_fills_in_mid_write_raises_its_own_error():
+    noise = np.random.default_rng(0).random(500_000)
+    with Path("/dev/full").open("wb", buffering=0) as file, pytest.raises(OSError, match="space"):
+        pack_into(file, [noise, noise])
 
 
 def test_a_damaged_snapshot_and_a_second_process_are_named(deployment):
