@@ -52,7 +52,8 @@ def pack_into(file: BinaryIO, value: object, effort: Effort = Effort.USUAL) -> N
     writer = compressor.stream_writer(file, sum(map(len, parts)), closefd=False)
     for part in parts:
         writer.write(part)
-    writer.close()  # Not after a failed write, whose error it would hide behind its own.
+    # Not after a failed write, whose error it would hide behind its own.
+    writer.close()  # type: ignore[no-untyped-call]
 
 
 def unpack(data: bytes, kind: type[Value]) -> Value:
