@@ -113,6 +113,16 @@ class Deployment:
                     found += batch
         return found
 
+    def uncommitted(self):
+        """How many input records the group has yet to mark as done."""
+        options = {"bootstrap_servers": self.brokers, "group_id": self.prefix}
+        with closing(KafkaConsumer(**options, enable_auto_commit=False)) as reader:
+            topics = (f"{self.prefix}.{name}" for name in (*self.settings.streams, "feedback"))
+            ends = reader.end_offsets(
+                [TopicPartition(t, n) for t in topics for n in reader.partitions_for_topic(t)]
+            )
+            return sum(end - (reader.committed(partition) or 0) for partition, end in ends.items())
+
     def read_json(self, topic):
         return [json.loads(record.value) for record in self.read(topic)]
 

@@ -1,7 +1,6 @@
 """What goes wrong around a worker must be told clearly, and lose nothing."""
 
 import json
-import re
 import resource
 import subprocess
 import sys
@@ -86,14 +85,13 @@ def test_workers_say_that_the_broker_has_gone_and_go_on_when_it_is_back():
         workers = [deployment.start(name, *options, f"kafka.client={name}") for name in CLIENTS]
         deployment.send_labelled("messages", events[:200])
         deployment.verdicts_for(events[:200])
+        wait_for(lambda: not deployment.uncommitted())  # or neither would be idle
         broker.kill()
         # One is left idle, and the other has an event to journal.
         urllib.request.urlopen(f"http://{workers[0].address}/v1/score", b'{"amount": 1}').close()
-        for worker in workers:
+        for worker, said in zip(workers, ("has not answered", "doesn't answer"), strict=True):
             wait_for(lambda worker=worker: not worker.get("/readyz"))
-            assert re.search(
-                "Kafka (has not answered|at .* doesn't answer)", worker.log.read_text()
-            )
+            assert said in worker.log.read_text()
         broker.start()
         deployment.send_labelled("messages", events[200:])
         deployment.verdicts_for(events)

@@ -44,6 +44,7 @@ def test_scores_of_a_new_campaign_rise_once_it_is_labelled(deployment):
 
 def test_kill_9_loses_no_verdict_and_learns_each_label_once(deployment):
     messages, payments = traffic("message", 6000), traffic("payment", 6000)
+    left_undone = 0
     for start in range(0, 6000, 2000):
         worker = deployment.start()
         deployment.send_labelled("messages", messages[start : start + 2000])
@@ -51,6 +52,8 @@ def test_kill_9_loses_no_verdict_and_learns_each_label_once(deployment):
         # Straight after a send, so that even the fastest worker dies with records in hand.
         deployment.send_labelled("transactions", payments[start : start + 2000])
         worker.kill()
+        left_undone += deployment.uncommitted()
+    assert left_undone, "every kill came too late to matter"
     deployment.send_labelled("messages", messages[:500])  # as a producer that retries would
 
     worker = deployment.start()
