@@ -88,8 +88,11 @@ class InFlight:
         """The event in flight with this key, which the ledger must not know."""
         if self._singles and (example := self._singles.example(key)):
             return example
-        for scored, keys, new in reversed(self._flights) if key in self.keys() else ():
-            for row in np.flatnonzero((keys == key) & new).tolist():
+        if key not in self.keys():
+            return None
+        for scored, keys, new in reversed(self._flights):
+            if (matches := (keys == key) & new).any():
+                row = int(matches.argmax())
                 return Example(scored.events.content, scored.context, scored.predictions, row)
         return None
 

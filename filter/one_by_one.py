@@ -36,7 +36,7 @@ class OneByOne:
         self._in_flight = engine.in_flight[stream]
         self._others = [own for own in engine.streams.values() if own is not self._stream]
         # What the ledger has yet to get.
-        self._events = self._before_last_label = 0
+        self._events = 0
         self._labels: dict[int, _Learned] = {}
 
     def score_plain(self, event: Plain) -> Verdict | None:
@@ -61,13 +61,12 @@ class OneByOne:
         if not (noted := example and self._in_flight.learn_plain(example, value)):
             return False
         self._labels[key] = _Learned(id, value, time.time(), self._events, noted)
-        self._before_last_label = self._events
         return True
 
     def settle(self) -> None:
         """Call before the engine is used in any other way."""
         labels, self._labels = list(self._labels.values()), {}
-        self._events = self._before_last_label = 0
+        self._events = 0
         if scored := self._in_flight.take():
             self._in_flight.land()
             try:
@@ -78,8 +77,10 @@ class OneByOne:
 
     def _count_event(self) -> None:
         self._events += 1
-        if self._events - self._before_last_label >= ROWS:
-            self.settle()
+        if self._events >= ROWS:  # They count from the last label, as they would from a batch.
+            last = next(reversed(self._labels.values()), None)
+            if not last or self._events - last.position >= ROWS:
+                self.settle()
 
     def _is_quiet(self) -> bool:
         """Whether the events in flight bring no other label with them: assumed, or early."""

@@ -64,9 +64,8 @@ def attribute(
     room = _CELLS + len(work.codes) + len(facts.items)
     totals = _Totals(np.empty(room), np.empty(len(work.codes), np.int64))
     weighed = vectors, origins, terms, factors
-    return causes[
-        : _attribute(work, content, facts, *weighed, events, most, signed, totals, causes)
-    ]
+    count = _attribute(work, content, facts, *weighed, events, most, signed, totals, causes)
+    return causes[:count]
 
 
 @kernel
